@@ -1,0 +1,1 @@
+"""Tables, verdicts and capacity, computed from stored points."""

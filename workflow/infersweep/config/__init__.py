@@ -1,0 +1,1 @@
+"""Experiment and site files, read into strict typed settings."""

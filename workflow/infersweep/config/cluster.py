@@ -1,0 +1,53 @@
+"""The site's machines and schedulers. None of this counts in an id: `hardware` does."""
+
+import re
+from ipaddress import IPv4Network
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from infersweep.config.base import Count, Settings, setting
+
+_SLURM_TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
+
+
+def slurm_minutes(time: str) -> int:
+    """A time as `sbatch --time` reads it, rounded up to minutes."""
+    if not (found := _SLURM_TIME.fullmatch(time)):
+        raise ValueError("expected minutes, HH:MM:SS or D-HH:MM:SS")
+    days, *parts = found.groups()
+    numbers = [int(part) for part in parts if part is not None]
+    if days is None and len(numbers) < 3:
+        numbers.insert(0, 0)
+    hours, minutes, seconds = [*numbers, 0, 0][:3]
+    return (int(days or 0) * 24 + hours) * 60 + minutes + -(-seconds // 60)
+
+
+def _checked_time(time: str) -> str:
+    slurm_minutes(time)
+    return time
+
+
+class Cluster(Settings):
+    gpus_per_node: Count | None = setting(None, "Needed for a server that spans nodes.")
+    subnet: IPv4Network | None = setting(None, "The network that nodes reach each other on.")
+
+
+class Slurm(Settings):
+    partition: str | None = setting(None, "`--partition`.")
+    account: str | None = setting(None, "`--account`.")
+    qos: str | None = setting(None, "`--qos`.")
+    constraint: str | None = setting(None, "`--constraint`.")
+    time: Annotated[str, AfterValidator(_checked_time)] | None = setting(
+        None, "The time limit of one block, as `sbatch --time` takes it."
+    )
+    exclusive: bool = setting(True, "Share the nodes with no other job.")
+    segment: bool = setting(False, "Pass `--segment` with the number of nodes.")
+    extra_args: tuple[str, ...] = setting((), "More flags for `sbatch`.")
+    setup: tuple[str, ...] = setting((), "Shell lines that each job runs first: `module load x`.")
+
+
+class Ray(Settings):
+    address: str | None = setting(
+        None, "The job API; by default `RAY_API_SERVER_ADDRESS`, else `http://127.0.0.1:8265`."
+    )

@@ -1,0 +1,90 @@
+"""The one mechanism behind variants, axes and `--set`: a mapping from dotted path to value."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from infersweep.config.document import UNSET, Origin, Table, parse
+from infersweep.config.load import AMOUNTS
+from infersweep.errors import UsageError
+
+_AMOUNT_PATHS = frozenset(f"load.{key}" for key in AMOUNTS)
+
+
+def nest(overrides: Table) -> Table:
+    """`{a.b: 1}` as `{a: {b: 1}}`."""
+    nested = Table()
+    for path, value in overrides.items():
+        origin = overrides.origins[path]
+        keys = path.split(".")
+        if not all(keys):
+            raise UsageError(f"{origin}: {path!r} is not a dotted path, such as load.concurrency")
+        for key in reversed(keys):
+            outer = Table()
+            outer.put(key, value, origin)
+            value = outer
+        nested = _merge(nested, value, keep_unset=True)
+    return nested
+
+
+def overlay(base: Table, layer: Table) -> Table:
+    """`base` with a nested layer on top. Neither is changed."""
+    merged = _merge(base, layer, keep_unset=False)
+    load = layer.get("load")
+    if isinstance(load, Table) and any(load.get(key) not in (None, UNSET) for key in AMOUNTS):
+        for cleared in set(AMOUNTS) - load.keys():
+            merged["load"].pop(cleared, None)
+    return merged
+
+
+def _merge(base: Table, layer: Table, *, keep_unset: bool) -> Table:
+    merged = base.copy()
+    for key, value in layer.items():
+        if value is UNSET and not keep_unset:
+            merged.pop(key, None)
+        elif not isinstance(value, Table):
+            merged.put(key, value, layer.origins[key])
+        elif isinstance(below := base.get(key), Table):
+            merged[key] = _merge(below, value, keep_unset=keep_unset)
+        else:
+            merged.put(key, _merge(Table(), value, keep_unset=keep_unset), layer.origins[key])
+    return merged
+
+
+def leaves(layer: Table, prefix: str = "") -> Iterator[tuple[str, Any, Origin]]:
+    """Each path that a nested layer sets."""
+    for key, value in layer.items():
+        if isinstance(value, Table):
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value, layer.origins[key]
+
+
+def overlap(path: str, other: str) -> bool:
+    """Whether setting one path undoes setting the other."""
+    if path in _AMOUNT_PATHS and other in _AMOUNT_PATHS:
+        return True
+    return f"{path}.".startswith(f"{other}.") or f"{other}.".startswith(f"{path}.")
+
+
+def value_at(data: Any, path: str) -> Any:
+    """The value at a dotted path in a table or in settings; UNSET where there is none."""
+    for key in path.split("."):
+        fields = data if isinstance(data, dict) else getattr(data, "__dict__", {})
+        data = fields.get(key, UNSET)
+    return data
+
+
+def from_options(option: str, assignments: list[str] | tuple[str, ...]) -> Table:
+    """`--set PATH=VALUE` or `--sweep PATH=V,V` options. Values are read as YAML."""
+    table = Table()
+    for assignment in assignments:
+        path, equals, text = assignment.partition("=")
+        source = f"{option} {path}"
+        if not equals or not path:
+            form = "PATH=V,V" if option == "--sweep" else "PATH=VALUE"
+            raise UsageError(f"{source}: expected {form}, such as load.concurrency=8")
+        if option == "--sweep" and not text.startswith("["):
+            text = f"[{text}]"
+        table.put(path, parse(text or '""', source, Path.cwd(), numbered=False), Origin(option))
+    return table

@@ -1,0 +1,1 @@
+"""Reads the results and configs of other tools."""

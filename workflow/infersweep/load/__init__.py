@@ -1,0 +1,1 @@
+"""Applies a load to a server and measures the replies."""

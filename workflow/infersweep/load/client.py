@@ -1,0 +1,62 @@
+"""What a client is given, and what it must do."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+from infersweep.config.load import Load
+from infersweep.launch.endpoint import Endpoint, OfflineEngine
+from infersweep.launch.process import Checkpoint, Process, Session
+from infersweep.load.measurement import Measurement
+
+
+@dataclass(frozen=True)
+class LoadJob:
+    """One point's load."""
+
+    load: Load
+    repeat: int  # from 1
+    tokenizer: str  # `words`, a hub name or an absolute path
+    target: Endpoint | OfflineEngine
+    folder: Path  # exists; for samples, logs and a client's own files
+    session: Session | None = None  # for a client that runs as a process
+    # Entered around the measured requests alone, as nearly as the client can: observers record
+    # while it is open.
+    window: Callable[[], AbstractContextManager[object]] = nullcontext
+    checkpoint: Checkpoint = lambda: None
+    secrets: frozenset[str] = field(default=frozenset(), repr=False)
+
+
+class Client:
+    """One instance serves one launch, so it can remember what that server has seen.
+
+    `check` and `describe` run while planning: keep heavy imports inside the other methods.
+    """
+
+    runs_as_process: ClassVar[bool] = False  # it needs `LoadJob.session`
+    program: ClassVar[str | None] = None  # the executable that its runtime must have
+
+    def check(self, load: Load) -> None:
+        """Raises SettingError for a setting that it can't honour. Reads no file."""
+
+    def prepare(self, load: Load, tokenizer: str) -> None:
+        """Before any GPU is held: gets the tokenizer and readies the dataset, once for all points.
+
+        Raises UsageError if the load can't be made from them. It is cheap when called again.
+        """
+
+    def describe(self, job: LoadJob) -> list[Process]:
+        """The commands that `run` would start. Writes nothing."""
+        return []
+
+    def run(self, job: LoadJob) -> Measurement:
+        """Warms up, measures and writes the samples.
+
+        Raises MeasurementError if the client crashes or no request succeeds.
+        """
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Ends whatever it kept running between points."""

@@ -1,0 +1,41 @@
+"""Per-request samples: one row per attempted request, warm-up left out."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from infersweep.load.measurement import SAMPLES_FILE
+
+# Times are seconds from the start of the measurement. What a client didn't see is null.
+SCHEMA = pa.schema(
+    [
+        ("scheduled_s", pa.float64()),  # under a rate or a trace
+        ("sent_s", pa.float64()),
+        ("first_token_s", pa.float64()),  # the first chunk with text, reasoning included
+        ("first_answer_s", pa.float64()),
+        ("last_token_s", pa.float64()),  # for a reply that isn't streamed, its end
+        ("ended_s", pa.float64()),
+        ("chunk_gaps_ms", pa.list_(pa.float32())),
+        ("asked_input_tokens", pa.int32()),
+        ("asked_output_tokens", pa.int32()),
+        ("input_tokens", pa.int32()),
+        ("output_tokens", pa.int32()),
+        ("cached_tokens", pa.int32()),
+        ("tokens_estimated", pa.bool_()),  # the server sent no usage
+        ("turn", pa.int32()),  # from 1
+        ("finish_reason", pa.string()),
+        ("error", pa.string()),  # its kind; null for a request that succeeded
+        ("error_message", pa.string()),
+    ]
+)
+
+
+def write_samples(samples: pa.Table, folder: Path) -> None:
+    pq.write_table(samples, folder / SAMPLES_FILE, compression="zstd")
+
+
+def read_samples(folder: Path, columns: list[str] | None = None) -> pa.Table | None:
+    """None for a point that has no samples: an offline or an imported one."""
+    path = folder / SAMPLES_FILE
+    return pq.ParquetFile(path).read(columns=columns, use_threads=False) if path.exists() else None

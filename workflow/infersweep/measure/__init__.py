@@ -1,0 +1,1 @@
+"""Runs one block: its launches, and the points on each."""

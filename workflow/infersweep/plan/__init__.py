@@ -1,0 +1,1 @@
+"""Expands an experiment into points, and gives each its identity."""

@@ -1,0 +1,135 @@
+"""What an experiment asks for: its points, searches and accuracy scores."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from infersweep.config.document import Table
+from infersweep.config.experiment import Outline, PointSettings
+from infersweep.config.judging import Search
+from infersweep.plan.identity import digest, file_name, point_stem
+
+Shelf = Literal["points", "searches", "accuracy"]
+
+
+@dataclass(frozen=True)
+class Target:
+    """One JSON file to be made: results/<experiment>/<shelf>/<name>.json."""
+
+    shelf: Shelf
+    name: str
+    id: str
+    variant: str
+    repeat: int  # from 1
+    # Its place in the sweep, in the axes' order: a swept path and its value, or a named axis and
+    # its row's name. Variants of one scenario have the same labels.
+    labels: Mapping[str, Any]
+    settings: PointSettings  # a search's are those of its lowest probe
+    identity: Mapping[str, Any]
+    server_id: str  # the hash of the hardware, the server and any profiler
+    search: Search | None = None
+    # The merged YAML behind `settings`, to tell which line a mistake stands on.
+    written: Table | None = field(default=None, compare=False, repr=False)
+
+    @classmethod
+    def first(
+        cls,
+        settings: PointSettings,
+        server: Mapping[str, Any],
+        server_id: str,
+        variant: str,
+        labels: Mapping[str, Any],
+        search: Search | None,
+        written: Table | None,
+    ) -> "Target":
+        """The first repeat of a point, or of a search that starts at it."""
+        identity = {**server, "load": settings.load.identity(), "repeat": 1}
+        shelf: Shelf = "points"
+        stem = point_stem(settings)
+        if search and settings.slo:
+            shelf, stem = "searches", f"search-{stem}"
+            identity |= {"search": search.identity(), "slo": settings.slo.identity()}
+            if rounds := settings.load.rounds:  # the count of requests follows the concurrency
+                identity["rounds"] = rounds
+        target_id = digest(identity)
+        name = file_name(stem, 1, target_id)
+        return cls(
+            shelf,
+            name,
+            target_id,
+            variant,
+            1,
+            labels,
+            settings,
+            identity,
+            server_id,
+            search,
+            written,
+        )
+
+    def identified(self, identity: Mapping[str, Any], stem: str, **changes: Any) -> "Target":
+        target_id, repeat = digest(identity), identity["repeat"]
+        name = file_name(stem, repeat, target_id)
+        return replace(self, name=name, id=target_id, identity=identity, repeat=repeat, **changes)
+
+    def probe(self, value: float) -> "Target":
+        """The point that a search measures at this value; a sweep's point there is the same."""
+        assert self.search
+        key = self.search.over.removeprefix("load.")
+        number = int(value) if value % 1 == 0 else value
+        load = self.settings.load.model_copy(update={key: number})
+        settings = self.settings.model_copy(update={"load": load})
+        kept = self.identity.keys() - {"search", "slo", "rounds"}
+        return self.identified(
+            {**{key: self.identity[key] for key in kept}, "load": load.identity()},
+            point_stem(settings),
+            shelf="points",
+            settings=settings,
+            search=None,
+            labels={**self.labels, self.search.over: number},
+        )
+
+
+def repeats_of(first: Target, repeats: int, twin: int) -> list[Target]:
+    """`twin` counts the variants that have had these very settings, this one included."""
+    stem = first.name.rpartition("-r1-")[0]
+    numbered = {"twin": twin} if twin > 1 else {}
+    return [
+        first.identified({**first.identity, **numbered, "repeat": repeat}, stem)
+        if numbered or repeat > 1
+        else first
+        for repeat in range(1, repeats + 1)
+    ]
+
+
+def accuracy_targets(targets: list[Target]) -> list[Target]:
+    """One score for each server, in its first repeat, with the labels that its points share."""
+    scored: dict[tuple[str, str], Target] = {}
+    for target in targets:
+        if target.repeat > 1 or not (accuracy := target.settings.accuracy):
+            continue
+        kept = target.identity.keys() & {"hardware", "server", "twin", "repeat"}
+        identity = {key: target.identity[key] for key in kept} | {"accuracy": accuracy.identity()}
+        if target.settings.load.model:
+            identity["model"] = target.settings.load.model
+        stem = f"accuracy-{target.settings.server.engine}"
+        score = target.identified(identity, stem, shelf="accuracy", search=None)
+        earlier = scored.get((score.variant, score.id), score)
+        shared = {
+            path: value
+            for path, value in earlier.labels.items()
+            if score.labels.get(path) == value and (path == "load.model" or path[:5] != "load.")
+        }
+        scored[score.variant, score.id] = replace(earlier, labels=shared)
+    return list({score.id: score for score in reversed(scored.values())}.values())[::-1]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    file: Path
+    outline: Outline
+    variants: tuple[str, ...]  # a file without variants has one, `default`
+    baseline: str
+    targets: tuple[Target, ...]

@@ -1,0 +1,1 @@
+"""The results folder and the formats stored in it."""

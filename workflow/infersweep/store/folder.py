@@ -1,0 +1,133 @@
+"""Where things lie in one experiment's results, and how they are read and written."""
+
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from infersweep.disk import write_atomically
+from infersweep.errors import UsageError
+from infersweep.store.record import SCHEMA_VERSION, FailureRecord, Record
+
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+
+
+class CorruptRecordError(Exception):
+    """A stored file is cut short or isn't what its place says."""
+
+
+def read_record(path: Path, kind: type[AnyRecord]) -> AnyRecord:
+    content = path.read_bytes()
+    try:
+        record = kind.model_validate_json(content)
+    except ValidationError as error:
+        try:
+            version = json.loads(content)["schema_version"]
+        except (ValueError, KeyError, TypeError):
+            version = None
+        refuse_newer(path, version)
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise CorruptRecordError(f"{path}: {where} {first['msg']}".replace("  ", " ")) from None
+    refuse_newer(path, record.schema_version)
+    return record
+
+
+def refuse_newer(path: Path | str, version: object) -> None:
+    if isinstance(version, int) and version > SCHEMA_VERSION:
+        raise UsageError(
+            f"{path} was written by a newer infersweep (format {version}; this release reads up "
+            f"to {SCHEMA_VERSION}). Upgrade infersweep; nothing was changed."
+        )
+
+
+def write_record(path: Path, record: Record) -> None:
+    write_atomically(path, record.model_dump_json(indent=1) + "\n")
+
+
+@dataclass(frozen=True)
+class ExperimentFolder:
+    """results/<experiment>. A `shelf` is `points`, `searches` or `accuracy`."""
+
+    path: Path
+
+    def result(self, name: str, shelf: str = "points") -> Path:
+        return self.path / shelf / f"{name}.json"
+
+    def run(self, name: str) -> Path:
+        """A result's samples, logs, scrapes and page."""
+        return self.path / "runs" / name
+
+    def failure(self, name: str) -> Path:
+        return self.path / "failed" / f"{name}.json"
+
+    def failed_run(self, name: str) -> Path:
+        return self.path / "failed" / name
+
+    def launch(self, name: str) -> Path:
+        """A launch's logs and generated configs."""
+        return self.path / "launches" / name
+
+    def names(self, shelf: str = "points") -> set[str]:
+        try:
+            files = os.listdir(self.path / shelf)  # noqa: PTH208 - far quicker than Path objects
+        except FileNotFoundError:
+            return set()
+        return {file[:-5] for file in files if file.endswith(".json") and file[0] != "."}
+
+    def begin(self, name: str) -> Path:
+        """An empty folder for an attempt's files. An earlier result stays whole meanwhile."""
+        attempt = self._attempt(name)
+        shutil.rmtree(attempt, ignore_errors=True)
+        attempt.mkdir(parents=True)
+        return attempt
+
+    def publish(self, name: str, record: Record, shelf: str = "points") -> None:
+        """Stores a result with its attempt's files. Once this has begun, `recover` can end it."""
+        write_record(self._waiting(name, shelf), record)
+        self._finish_publishing(name, shelf)
+
+    def fail(self, name: str, record: FailureRecord) -> None:
+        attempt = self._attempt(name)
+        shutil.rmtree(self.failed_run(name), ignore_errors=True)
+        write_record(self.failure(name), record)
+        if attempt.is_dir() and any(attempt.iterdir()):
+            attempt.rename(self.failed_run(name))
+        shutil.rmtree(attempt, ignore_errors=True)
+
+    def recover(self) -> None:
+        """Publishes results that were complete when their process was killed.
+
+        Only the holder of the results lock may call this, while no block runs.
+        """
+        for waiting in self.path.glob(".attempts/*.json"):
+            self._finish_publishing(*waiting.stem.rsplit(".", 1))
+        shutil.rmtree(self.path / ".attempts", ignore_errors=True)
+
+    def set_aside(self, path: Path) -> Path:
+        """Moves a corrupt file to where it counts for nothing, and overwrites no other."""
+        folder = self.path / "corrupt"
+        folder.mkdir(exist_ok=True)
+        return path.rename(folder / f"{path.stem}.{len(list(folder.iterdir())) + 1}.json")
+
+    def _attempt(self, name: str) -> Path:
+        return self.path / ".attempts" / name
+
+    def _waiting(self, name: str, shelf: str) -> Path:
+        """A finished result waits here until its files are in place."""
+        return self.path / ".attempts" / f"{name}.{shelf}.json"
+
+    def _finish_publishing(self, name: str, shelf: str) -> None:
+        attempt, run = self._attempt(name), self.run(name)
+        if attempt.is_dir():
+            shutil.rmtree(run, ignore_errors=True)
+            run.parent.mkdir(exist_ok=True)
+            attempt.rename(run)
+        (self.path / shelf).mkdir(exist_ok=True)
+        self._waiting(name, shelf).replace(self.result(name, shelf))
+        self.failure(name).unlink(missing_ok=True)
+        shutil.rmtree(self.failed_run(name), ignore_errors=True)
