@@ -1,0 +1,102 @@
+"""Brings a deployment up, watches it, and takes it down."""
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from infersweep.disk import write_atomically
+from infersweep.errors import MeasurementError
+from infersweep.launch.deployment import Deployment
+from infersweep.launch.endpoint import Endpoint
+from infersweep.launch.ports import is_free
+from infersweep.launch.process import Handle, Session
+from infersweep.launch.readiness import Readiness
+
+TAIL_LINES = 25
+
+
+def log_tail(log: Path) -> str:
+    try:
+        with log.open("rb") as file:
+            file.seek(max(0, log.stat().st_size - 16_384))
+            lines = file.read().decode(errors="replace").splitlines()
+    except OSError:
+        return ""
+    return "\n".join([line for line in lines if line.strip()][-TAIL_LINES:])
+
+
+@dataclass
+class RunningServer:
+    endpoint: Endpoint
+    handles: list[Handle] = field(default_factory=list)
+    ready: bool = False
+
+    def check_alive(self) -> None:
+        for handle in self.handles:
+            if (status := handle.poll()) is not None:
+                how = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
+                when = "while serving" if self.ready else "before it was ready"
+                raise MeasurementError(
+                    "server_died" if self.ready else "server_start",
+                    f"{handle.process.name} {how} {when}",
+                    log_tail(handle.log),
+                )
+
+    def stop(self) -> None:
+        if len(self.handles) == 1:
+            self.handles[0].stop()
+        elif self.handles:  # side by side, so that their grace periods don't add up
+            with ThreadPoolExecutor(len(self.handles)) as pool:
+                list(pool.map(lambda handle: handle.stop(), self.handles))
+
+
+@contextmanager
+def serve(
+    deployment: Deployment,
+    session: Session,
+    folder: Path,
+    ready_timeout_s: float,
+    on_start: Callable[[Handle], None] = lambda _: None,
+) -> Iterator[RunningServer]:
+    """Yields once every probe passes and one real generation has succeeded."""
+    for port in deployment.ports:
+        if not is_free(port):
+            raise MeasurementError(
+                "port_in_use",
+                f"port {port} is taken by a program that infersweep didn't start; stop that "
+                "program, or leave out server.port to get a free one",
+            )
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, content in deployment.files.items():
+        write_atomically(path, content)
+    server = RunningServer(deployment.endpoint)
+    try:
+        for process in deployment.processes:
+            server.handles.append(session.start(process, folder / f"{process.name}.log"))
+            on_start(server.handles[-1])
+        _wait_until_ready(server, deployment, ready_timeout_s)
+        yield server
+    finally:
+        server.stop()
+
+
+def _wait_until_ready(server: RunningServer, deployment: Deployment, timeout_s: float) -> None:
+    deadline = time.monotonic() + timeout_s
+    with Readiness(deployment, timeout_s) as readiness:
+        while not readiness.wait(0.02):
+            server.check_alive()
+            if readiness.refused or time.monotonic() > deadline:
+                late = [h for h in server.handles if h.process.name == readiness.waiting_for]
+                logs = [handle.log for handle in late or server.handles]
+                how_long = "" if readiness.refused else f" within {timeout_s:g} s"
+                advice = "" if readiness.refused else "; server.ready_timeout_s sets the limit"
+                raise MeasurementError(
+                    "server_start",
+                    f"{readiness.waiting_for} was not ready{how_long} ({readiness.problem}){advice}",
+                    log_tail(logs[0]) if logs else None,
+                )
+    server.check_alive()  # so that the answer came from our server, not from one in its place
+    server.ready = True
