@@ -1,0 +1,56 @@
+"""The engines, by the name that `server.engine` gives them."""
+
+from infersweep.config.experiment import PointSettings
+from infersweep.config.passthrough import refuse_managed
+from infersweep.config.server import Server, Workers
+from infersweep.errors import SettingError
+from infersweep.launch.deployment import Engine
+from infersweep.launch.engines.checks import written_workers
+from infersweep.launch.engines.sim import Sim
+
+ENGINES: dict[str, Engine] = {
+    "sim": Sim(),
+}
+
+# Every engine takes these; `Engine.keys` names the others that it does.
+_SHARED_KEYS = frozenset(
+    {"engine", "model", "runtime", "build", "port", "ready_timeout_s", "restart"}
+    | {"args", "env", "cpus"}
+)
+_SIZES = ("replicas", "tensor_parallel", "pipeline_parallel", "context_parallel")
+
+
+def check_server(settings: PointSettings) -> None:
+    """Raises SettingError for the first thing that this server's engine can't do."""
+    server = settings.server
+    engine = ENGINES[server.engine]
+    for key, workers in written_workers(server):
+        for name in _changed(workers):
+            if name not in _SHARED_KEYS | engine.keys:
+                takers = [other for other in ENGINES if name in ENGINES[other].keys]
+                raise SettingError(
+                    f"{key}.{name}",
+                    f"{server.engine} doesn't take this key; it is for {', '.join(takers)}",
+                )
+        refuse_managed(workers.args, engine.managed_flags, f"{key}.args")
+    _check_sizes(server)
+    engine.check(settings)
+
+
+def _changed(workers: Workers) -> list[str]:
+    """The keys that were given another value than their default."""
+    fields = type(workers).model_fields
+    given = sorted(workers.model_fields_set)
+    return [name for name in given if getattr(workers, name) != fields[name].default]
+
+
+def _check_sizes(server: Server) -> None:
+    if server.roles and (ignored := [name for name in _SIZES if name in _changed(server)]):
+        raise SettingError(
+            f"server.{ignored[0]}", "with `roles`, each role has its own; move this there"
+        )
+    key, workers = (
+        ("server.roles.decode", server.roles.decode) if server.roles else ("server", server)
+    )
+    if not workers.replicas:
+        raise SettingError(f"{key}.replicas", "at least one worker must generate")

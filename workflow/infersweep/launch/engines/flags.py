@@ -1,0 +1,64 @@
+"""Reads what the user passes through to an engine, where it bears on the deployment."""
+
+import os
+from collections.abc import Mapping
+from io import StringIO
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from infersweep.config.load import Load
+from infersweep.config.passthrough import as_plain, as_text
+from infersweep.config.server import Workers
+
+
+def plain_name(flag: str) -> str:
+    return flag.lstrip("-").replace("_", "-")
+
+
+def flag_value(workers: Workers, *names: str) -> Any:
+    """The value of a flag under any of its names, or None. `args` outranks `config`."""
+    for given in (workers.args, workers.config):
+        for name, value in given.items():
+            if plain_name(name) in names:
+                return value
+    return None
+
+
+def flag_texts(workers: Workers, *names: str) -> list[str]:
+    value = flag_value(workers, *names)
+    if value is None or isinstance(value, bool):
+        return []
+    return [as_text(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def flag_count(workers: Workers, *names: str) -> int:
+    """A flag's whole number; 1 if it is absent or isn't one, which the engine will refuse."""
+    texts = flag_texts(workers, *names)
+    return max(1, int(texts[0])) if texts and texts[0].isdecimal() else 1
+
+
+def unless_given(workers: Workers, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of our default flags on which the user has said nothing."""
+    given = {plain_name(name).removeprefix("no-") for name in (*workers.args, *workers.config)}
+    return {
+        name: value for name, value in defaults.items() if name.removeprefix("no-") not in given
+    }
+
+
+def variable(workers: Workers, name: str) -> str | None:
+    """An environment variable, as the worker will see it."""
+    return workers.env[name] if name in workers.env else os.environ.get(name)
+
+
+def api_key(load: Load, servers_own: str | None = None) -> str | None:
+    """The key that `load.api_key_env` names, else the one that the server was given."""
+    return (os.environ.get(load.api_key_env) if load.api_key_env else None) or servers_own or None
+
+
+def as_yaml(config: Mapping[str, Any]) -> str:
+    """YAML 1.1, since engines read it with PyYAML, to which a bare `off` is false."""
+    writer, text = YAML(typ="safe", pure=True), StringIO()
+    writer.version, writer.default_flow_style = (1, 1), False
+    writer.dump(as_plain(dict(config)), text)
+    return text.getvalue().removeprefix("%YAML 1.1\n---\n")

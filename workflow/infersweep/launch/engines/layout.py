@@ -1,0 +1,136 @@
+"""A placement on a real allocation: who listens where. Engines build their deployments on it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from infersweep.config.experiment import PointSettings
+from infersweep.config.server import Server
+from infersweep.errors import MeasurementError
+from infersweep.launch.deployment import Deployment, Probe, Setting
+from infersweep.launch.endpoint import Endpoint
+from infersweep.launch.placement import Pool, Worker, place
+from infersweep.launch.process import Node, Process, Slot
+
+LOOPBACK = "127.0.0.1"
+NO_TELEMETRY = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+
+def has_router(server: Server) -> bool:
+    return server.roles is not None or server.replicas > 1
+
+
+def serving_port(server: Server, where: Setting) -> int:
+    return server.port or where.free_ports(1)[0]
+
+
+class Layout:
+    """The workers, and the front: the router, or else the only worker.
+
+    The front runs on the first node, as the client does, so it listens on loopback. Each worker
+    has `ports_each` ports, and serves on the first.
+    """
+
+    def __init__(
+        self,
+        settings: PointSettings,
+        where: Setting,
+        pools: Sequence[Pool],
+        *,
+        ports_each: int = 1,
+        routed: bool | None = None,
+        router_ports: int = 1,
+    ) -> None:
+        self.server = settings.server
+        self.routed = has_router(self.server) if routed is None else routed
+        own = router_ports if self.routed else 0
+        wanted = own + ports_each * sum(pool.settings.replicas for pool in pools)
+        ports = list(where.free_ports(wanted))
+        if fixed := self.server.port:
+            ports = [fixed, *(port for port in ports if port != fixed)][:wanted]
+        self.port = ports[0]
+        self.url = f"http://{LOOPBACK}:{self.port}"
+        self.router_ports = tuple(ports[:own])
+        self.placement = place(pools, settings.cluster.gpus_per_node, ports[own:], ports_each)
+        self.workers = self.placement.workers
+        needed, held = self.placement.needs.nodes, where.allocation.nodes
+        if needed > len(held):
+            raise MeasurementError(
+                "allocation",
+                f"this server needs {needed} nodes and the launch has {len(held)}; use the slurm "
+                "or ray profile, or correct `cluster.gpus_per_node`",
+            )
+        self.spans_nodes = needed > 1
+        self.nodes = held[:needed] if self.spans_nodes else (Node(held[0].name, LOOPBACK),)
+
+    def host(self, worker: Worker) -> str:
+        return self.nodes[worker.node].address if self.routed else LOOPBACK
+
+    def url_of(self, worker: Worker) -> str:
+        return f"http://{self.host(worker)}:{worker.ports[0]}"
+
+    def urls(self, role: str) -> list[str]:
+        return [self.url_of(worker) for worker in self.placement.with_role(role)]
+
+    @property
+    def disaggregated(self) -> bool:
+        """Without prefill workers, the decode workers read their own prompts."""
+        return bool(self.placement.with_role("prefill"))
+
+    def worker_process(
+        self,
+        worker: Worker,
+        argv: Iterable[str],
+        env: Mapping[str, str | None],
+        rank: int = 0,
+        *,
+        metrics: bool = True,
+    ) -> Process:
+        """The worker's process on the `rank`th of its nodes. The user's `env` outranks ours."""
+        is_alone = len(self.workers) == 1 and not self.spans_nodes
+        return Process(
+            name=f"{worker.name}-node{rank}" if rank else worker.name,
+            argv=tuple(argv),
+            env={**env, **worker.settings.env},
+            role=worker.role,
+            slots=(Slot() if is_alone else worker.slots[rank],),
+            cpus=worker.settings.cpus,
+            metrics_url=f"{self.url_of(worker)}/metrics" if metrics and not rank else None,
+        )
+
+    def router_process(
+        self,
+        argv: Iterable[str],
+        env: Mapping[str, str | None],
+        metrics_port: int | None = None,
+        name: str = "router",
+    ) -> Process:
+        return Process(
+            name=name,
+            argv=tuple(argv),
+            env={**env, **self.server.router.env},
+            role="router",
+            cpus=self.server.router.cpus,
+            metrics_url=f"http://{LOOPBACK}:{metrics_port or self.port}/metrics",
+        )
+
+    def health_probes(self) -> list[Probe]:
+        probes = [Probe(worker.name, f"{self.url_of(worker)}/health") for worker in self.workers]
+        return [*probes, Probe("router", f"{self.url}/health")] if self.routed else probes
+
+    def deployment(
+        self,
+        endpoint: Endpoint,
+        processes: Iterable[Process],
+        probes: Iterable[Probe],
+        files: Mapping[Path, str] | None = None,
+    ) -> Deployment:
+        here = [port for worker in self.workers if not worker.node for port in worker.ports]
+        ports = (*self.router_ports, *here)
+        return Deployment(endpoint, tuple(processes), files or {}, tuple(probes), ports)
+
+
+def peer_env(node: Node) -> dict[str, str]:
+    """Keeps collective traffic on the node's interface on `cluster.subnet`, if one is known."""
+    if not node.interface:
+        return {}
+    return {"NCCL_SOCKET_IFNAME": node.interface, "GLOO_SOCKET_IFNAME": node.interface}
