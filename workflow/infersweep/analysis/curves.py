@@ -1,0 +1,86 @@
+"""Figures against load: curves, their knees, and the frontier of throughput and speed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from infersweep.analysis.grid import Cell, Grid, Scenario
+
+LOAD_AXES = {"load.concurrency": "streams", "load.rate": "requests/s"}
+# A row of a sweep often raises these together with the load.
+_FOLLOW_LOAD = {"load.requests", "load.rounds"}
+_LEAST_BEND = 0.1
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One variant under a rising load, all else being equal."""
+
+    axis: str
+    setting: Scenario  # the other labels
+    variant: str
+    cells: dict[float, Cell]  # by rising load
+
+    @property
+    def knee(self) -> float | None:
+        means = {load: cell.mean("output_tokens_per_s") for load, cell in self.cells.items()}
+        return knee_of([(load, mean) for load, mean in means.items() if mean is not None])
+
+    @property
+    def highest_within_slo(self) -> float | None:
+        return max((load for load, cell in self.cells.items() if cell.meets_slo), default=None)
+
+
+def curves_of(grid: Grid) -> list[Curve]:
+    """The curves of each setting that was tried under two loads or more."""
+    groups: dict[tuple[str, Scenario], list[tuple[float, Scenario]]] = {}
+    for scenario in grid:
+        labels = dict(scenario)
+        loads = [axis for axis in LOAD_AXES if isinstance(labels.get(axis), int | float)]
+        if loads:  # with both, concurrency is the cap on a rate
+            rest = _without(scenario, {loads[-1], *_FOLLOW_LOAD})
+            groups.setdefault((loads[-1], rest), []).append((labels[loads[-1]], scenario))
+    curves = []
+    for (axis, shared), members in groups.items():
+        crossed = len({load for load, _ in members}) < len(members)
+        lines: dict[Scenario, dict[str, dict[float, Cell]]] = {}
+        for load, scenario in sorted(members, key=lambda member: member[0]):
+            by_variant = lines.setdefault(_without(scenario, {axis}) if crossed else shared, {})
+            for variant, cell in grid[scenario].items():
+                by_variant.setdefault(variant, {})[load] = cell
+        for setting, by_variant in lines.items():
+            if any(len(cells) > 1 for cells in by_variant.values()):
+                curves += [Curve(axis, setting, name, cells) for name, cells in by_variant.items()]
+    return curves
+
+
+def knee_of(line: Sequence[tuple[float, float]]) -> float | None:
+    """The load that lies farthest above the straight line from the lowest load to the highest.
+
+    None unless the curve really flattens: a sweep that ends too early has no knee.
+    """
+    if len(line) < 3:
+        return None
+    (first_load, first), (last_load, last) = line[0], line[-1]
+    rise = max(value for _, value in line) - first
+    if rise <= _LEAST_BEND * first:
+        return None
+    slope = (last - first) / (last_load - first_load)
+    height, load, value = max(
+        (value - first - slope * (load - first_load), load, value) for load, value in line[1:-1]
+    )
+    flattens = (last - value) / (last_load - load) < (value - first) / (load - first_load) / 2
+    return load if flattens and height > _LEAST_BEND * rise else None
+
+
+def frontier(places: Sequence[tuple[float, float]]) -> set[int]:
+    """The indices of the places that no other one beats on both coordinates."""
+    kept, highest = set(), float("-inf")
+    for index in sorted(range(len(places)), key=lambda index: places[index], reverse=True):
+        if places[index][1] > highest:
+            kept.add(index)
+            highest = places[index][1]
+    return kept
+
+
+def _without(scenario: Scenario, paths: set[str]) -> Scenario:
+    return tuple(label for label in scenario if label[0] not in paths)

@@ -1,0 +1,106 @@
+"""Everything that is worked out from one experiment's results, each part once and on demand."""
+
+from collections import Counter
+from functools import cached_property
+
+from infersweep.analysis.accuracy import Score, scores_of
+from infersweep.analysis.comparison import Comparison, compare
+from infersweep.analysis.curves import Curve, curves_of
+from infersweep.analysis.grid import Grid, Point, arrange, read_points, search_answers
+from infersweep.analysis.metrics import METRICS, Metric, origin_of
+from infersweep.store.results import Entry, Results
+
+
+class Study:
+    _latest: "Study | None" = None
+
+    def __init__(self, results: Results) -> None:
+        self.results = results
+
+    @classmethod
+    def of(cls, results: Results) -> "Study":
+        """The files, the console and the gate ask in turn, and share the work."""
+        if cls._latest is None or cls._latest.results is not results:
+            cls._latest = cls(results)
+        return cls._latest
+
+    @property
+    def metric(self) -> Metric:
+        return METRICS[self.results.outline.compare.metric]
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        return (*self.results.points, *self.results.searches, *self.results.accuracy)
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        return Counter(entry.status for entry in self.entries)
+
+    @cached_property
+    def points(self) -> list[Point]:
+        return read_points(self.results)
+
+    @cached_property
+    def measured(self) -> list[Point]:
+        return [point for point in self.points if point.entry.record]
+
+    @cached_property
+    def grid(self) -> Grid:
+        return arrange(self.points)
+
+    @cached_property
+    def searched(self) -> str | None:
+        """The setting that this experiment's searches raise."""
+        if not self.results.searches:
+            return None
+        if search := self.results.outline.search:
+            return search.over
+        return next((entry.record.over for entry in self.results.searches if entry.record), None)
+
+    @cached_property
+    def compared(self) -> Grid:
+        """What verdicts rest on: the sweep's points, or each search's best probe."""
+        if self.results.searches:
+            return arrange(search_answers(self.results, self.points))
+        return arrange(point for point in self.points if not point.entry.is_probe)
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        results = self.results
+        return [
+            compare(self.compared, name, results.baseline, results.outline.compare, self.searched)
+            for name in results.variants
+            if name != results.baseline
+        ]
+
+    @cached_property
+    def curves(self) -> list[Curve]:
+        return curves_of(self.grid)
+
+    @cached_property
+    def scores(self) -> list[Score]:
+        return scores_of(self.results)
+
+    @cached_property
+    def axes(self) -> list[str]:
+        return list({path: None for scenario in self.grid for path, _ in scenario})
+
+    @cached_property
+    def present(self) -> set[str]:
+        """The metrics that any point has."""
+        return set().union(*(point.values for point in self.measured))
+
+    @cached_property
+    def origins(self) -> set[str]:
+        """Of `measured`, `simulated` and `imported`."""
+        return {origin_of(point.record) for point in self.measured}
+
+    @cached_property
+    def has_gpus(self) -> bool:
+        return bool(self.measured) and all(p.record.provenance.gpu_count for p in self.measured)
+
+    @cached_property
+    def is_offline(self) -> bool:
+        records = (entry.record or entry.failure for entry in self.results.points)
+        clients = {(r.settings.get("load") or {}).get("client") for r in records if r}
+        return clients == {"offline"}
