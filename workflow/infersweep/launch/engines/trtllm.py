@@ -1,0 +1,244 @@
+"""TensorRT-LLM: one `trtllm-serve`, or prefill and decode workers behind its own router."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from infersweep.config.cluster import Cluster
+from infersweep.config.experiment import PointSettings
+from infersweep.config.passthrough import as_flags, refuse_managed
+from infersweep.config.server import Server
+from infersweep.errors import MeasurementError, SettingError
+from infersweep.launch.deployment import Deployment, Engine, Needs, Setting
+from infersweep.launch.endpoint import Dialect, Endpoint
+from infersweep.launch.engines import checks
+from infersweep.launch.engines.flags import api_key, as_yaml, plain_name
+from infersweep.launch.engines.layout import LOOPBACK, Layout, peer_env
+from infersweep.launch.placement import Pool, Worker, place, pools_of
+from infersweep.launch.process import Process
+
+_DIALECT = Dialect(takes_token_ids=True, takes_min_tokens=True)
+_SIZES = {"tensor_parallel": "tp", "pipeline_parallel": "pp", "context_parallel": "cp"}
+_OLD_CONFIG_FLAG = "extra_llm_api_options"  # `true` in `args` picks it in place of --config
+_METRICS_PATH = "/prometheus/metrics"  # its /metrics is JSON, and reading it empties it
+_ROUTER_PATIENCE_S = 7200  # at least; our own time limits are the ones that should run out
+_NO_TELEMETRY = {"DO_NOT_TRACK": "1"}
+_NO_CONTEXT = {"TRTLLM_DISAGG_BENCHMARK_GEN_ONLY": "1"}
+_MANAGED = {
+    "host": "remove it",
+    "port": "use `server.port`",
+    "config": "put that file's settings under `config`",
+    **{f"{short}_size": f"use `{size}`" for size, short in _SIZES.items()},
+    **{f"{size}_size": f"use `{size}`" for size in _SIZES},
+}
+_ROUTER_MANAGED = {
+    **dict.fromkeys(("c", "config", "config_file"), "remove it"),
+    **dict.fromkeys(("t", "server_start_timeout"), "use `server.ready_timeout_s`"),
+    **dict.fromkeys(("r", "request_timeout"), "use `load.request_timeout_s`"),
+}
+
+
+class Trtllm(Engine):
+    keys = frozenset({*_SIZES, "replicas", "config", "roles", "router", "mode", "numa_bind"})
+    managed_flags = _MANAGED
+    program = "trtllm-serve"
+    package = "tensorrt_llm"
+
+    def check(self, settings: PointSettings) -> None:
+        server = settings.server
+        checks.require_model(server)
+        _check_roles(server)
+        _check_passed_through(server)
+        checks.refuse_idle_router(server)
+        checks.refuse_unserved_model(settings, [_model(server)])
+        checks.refuse_uneven_spans(_pools(server), settings.cluster.gpus_per_node)
+        if server.mode == "gen_only":
+            _check_full_batch(settings)
+
+    def needs(self, server: Server, cluster: Cluster) -> Needs:
+        return place(_pools(server), cluster.gpus_per_node).needs
+
+    def launch_key(self, settings: PointSettings) -> object:
+        """A `gen_only` worker is told the concurrency at its start, and waits for it only once."""
+        return settings.load.identity() if settings.server.mode == "gen_only" else None
+
+    def describe(self, settings: PointSettings, where: Setting) -> Deployment:
+        server, pools = settings.server, _pools(settings.server)
+        layout = Layout(settings, where, pools)
+        files = {_config_file(where, pool.role): as_yaml(_config(pool)) for pool in pools}
+        processes = [_worker(settings, where, layout, worker) for worker in layout.workers]
+        if layout.routed:
+            files[_config_file(where, "router")] = as_yaml(_router_config(layout))
+            processes.append(_router(settings, where, layout))
+        files[where.folder / "placement.yaml"] = as_yaml(_placement(layout))
+        endpoint = Endpoint(layout.url, _model(server), _DIALECT, api_key(settings.load))
+        return layout.deployment(endpoint, processes, layout.health_probes(), files)
+
+
+def _model(server: Server) -> str:
+    assert server.model
+    return server.model.source
+
+
+def _pools(server: Server) -> list[Pool]:
+    idle = "prefill" if server.mode == "gen_only_no_context" else None
+    return [pool for pool in pools_of(server) if pool.role != idle]
+
+
+def _check_roles(server: Server) -> None:
+    if not server.roles:
+        if server.mode != "e2e":
+            raise SettingError("server.mode", f"{server.mode} needs `server.roles`")
+        if server.replicas > 1:
+            raise SettingError(
+                "server.replicas",
+                "TensorRT-LLM's router serves only prefill and decode workers; use `server.roles`",
+            )
+    elif server.mode != "gen_only_no_context" and not (
+        server.roles.prefill and server.roles.prefill.replicas
+    ):
+        raise SettingError(
+            "server.roles.prefill",
+            f"{server.mode} needs a prefill worker; `mode: gen_only_no_context` runs without",
+        )
+
+
+def _check_passed_through(server: Server) -> None:
+    refuse_managed(server.router.args, _ROUTER_MANAGED, "server.router.args")
+    for key, workers in checks.written_workers(server):
+        for size in _SIZES:
+            if f"{size}_size" in workers.config:
+                raise SettingError(
+                    f"{key}.config.{size}_size", f"GPUs are placed by `{size}`; set that instead"
+                )
+        for name, value in workers.args.items():
+            if _is_old_config_flag(name) and value is not True:
+                raise SettingError(
+                    f"{key}.args.{name}",
+                    "put that file's settings under `config`; `true` here passes them by this flag",
+                )
+
+
+def _check_full_batch(settings: PointSettings) -> None:
+    """Refuses a load that would leave a decode worker waiting for ever."""
+    load, why = settings.load, "gen_only generates nothing until every stream has sent a request"
+    assert settings.server.roles
+    if not load.concurrency:
+        raise SettingError("load.concurrency", f"{why}, so it needs a concurrency")
+    if load.concurrency < settings.server.roles.decode.replicas:
+        raise SettingError("load.concurrency", "gen_only needs a stream for each decode worker")
+    if load.request_count and load.request_count < load.concurrency:
+        raise SettingError("load.requests", f"{why}; send at least {load.concurrency}")
+    if 0 < load.warmup.count(load.concurrency) < load.concurrency:
+        raise SettingError("load.warmup", f"{why}; set this to 0")
+
+
+def _is_old_config_flag(name: str) -> bool:
+    return plain_name(name) == plain_name(_OLD_CONFIG_FLAG)
+
+
+def _config_file(where: Setting, role: str) -> Path:
+    return where.folder / f"{role}.yaml"
+
+
+def _config(pool: Pool) -> dict[str, Any]:
+    config = dict(pool.settings.config)
+    for size in _SIZES:
+        # Older releases refuse context_parallel_size, so a size of 1 goes unsaid.
+        if (value := getattr(pool.settings, size)) > 1 or size == "tensor_parallel":
+            config[f"{size}_size"] = value
+    if pool.role != "server":  # without one, a worker starts and then refuses every request
+        config.setdefault("cache_transceiver_config", {"backend": "DEFAULT"})
+    return config
+
+
+def _worker(settings: PointSettings, where: Setting, layout: Layout, worker: Worker) -> Process:
+    """Under Slurm, one MPI rank per GPU. Elsewhere `trtllm-serve` spawns its own, on one node."""
+    as_ranks = where.allocation.scheduler == "slurm"
+    if len(worker.slots) > 1 and not as_ranks:
+        raise MeasurementError(
+            "allocation",
+            f"{worker.name} spans {len(worker.slots)} nodes, which TensorRT-LLM does only as MPI "
+            "ranks; use the slurm profile",
+        )
+    given = worker.settings.args
+    args = {name: value for name, value in given.items() if not _is_old_config_flag(name)}
+    argv = [
+        *(["trtllm-llmapi-launch"] if as_ranks else []),
+        *(["numactl", "-m", "0,1"] if settings.server.numa_bind else []),
+        *("trtllm-serve", _model(settings.server)),
+        *("--host", layout.host(worker), "--port", str(worker.ports[0])),
+        "--config" if args == given else f"--{_OLD_CONFIG_FLAG}",
+        str(_config_file(where, worker.role)),
+        *as_flags(args),
+    ]
+    env: dict[str, str | None] = {"UCX_TLS": None, **_NO_TELEMETRY}
+    if len({layout.nodes[slot.node].interface for slot in worker.slots}) == 1:
+        env |= peer_env(layout.nodes[worker.node])
+    env |= _mode_env(settings, worker.role) | _nsys_env(settings, worker.role)
+    process = layout.worker_process(worker, argv, env, metrics=False)
+    if worker.settings.config.get("return_perf_metrics"):
+        process = replace(process, metrics_url=layout.url_of(worker) + _METRICS_PATH)
+    return replace(process, slots=worker.slots, task_per_gpu=True) if as_ranks else process
+
+
+def _mode_env(settings: PointSettings, role: str) -> dict[str, str]:
+    server = settings.server
+    if server.mode == "gen_only_no_context":
+        return _NO_CONTEXT
+    # A prefill worker that is given these may never release its KV blocks.
+    if server.mode == "gen_only" and role == "decode":
+        assert server.roles and settings.load.concurrency
+        streams_each = settings.load.concurrency // server.roles.decode.replicas
+        return {
+            "TRTLLM_DISABLE_KV_CACHE_TRANSFER_OVERLAP": "1",
+            "TLLM_BENCHMARK_REQ_QUEUES_SIZE": str(streams_each),
+        }
+    return {}
+
+
+def _nsys_env(settings: PointSettings, role: str) -> dict[str, str]:
+    env = {}
+    for profiler in settings.observe.profilers:
+        if profiler.kind == "nsys":
+            env |= {"TLLM_PROFILE_RECORD_GC": "1", "TLLM_NVTX_DEBUG": "1"}
+            if role in profiler.ranges:
+                env["TLLM_PROFILE_START_STOP"] = profiler.ranges[role]
+    return env
+
+
+def _router_config(layout: Layout) -> dict[str, Any]:
+    def servers(role: str) -> dict[str, Any]:
+        urls = [url.removeprefix("http://") for url in layout.urls(role)]
+        return {"num_instances": len(urls), "urls": urls}
+
+    return {
+        "backend": "pytorch",
+        "hostname": LOOPBACK,
+        "port": layout.port,
+        "context_servers": servers("prefill"),
+        "generation_servers": servers("decode"),
+    }
+
+
+def _router(settings: PointSettings, where: Setting, layout: Layout) -> Process:
+    server = settings.server
+    start_s, request_s = (
+        str(max(_ROUTER_PATIENCE_S, math.ceil(limit)))
+        for limit in (server.ready_timeout_s, settings.load.request_timeout_s)
+    )
+    argv = ["trtllm-serve", "disaggregated", "-c", str(_config_file(where, "router"))]
+    argv += ["-t", start_s, "-r", request_s, *as_flags(server.router.args)]
+    process = layout.router_process(argv, _NO_TELEMETRY | _mode_env(settings, "router"))
+    return replace(process, metrics_url=layout.url + _METRICS_PATH)
+
+
+def _placement(layout: Layout) -> dict[str, Any]:
+    return {
+        worker.name: {
+            "port": worker.ports[0],
+            "gpus": {layout.nodes[slot.node].name: list(slot.gpus or ()) for slot in worker.slots},
+        }
+        for worker in layout.workers
+    }
