@@ -97,6 +97,12 @@ class Load(Program):
     input_tokens: Length | None = setting(None, "Prompt length: the dataset's, or 128 if random.")
     output_tokens: Length | None = setting(None, "Output length: the dataset's, or 128 if random.")
     prefix_tokens: CountOrZero = setting(0, "How many of each prompt's tokens all prompts share.")
+    max_context_tokens: Count | None = setting(
+        None, "Leave out a dataset's rows whose prompt and output together are longer."
+    )
+    verbatim: bool = setting(
+        False, "Send a dataset's prompts without the opening tag that keeps the cache cold."
+    )
     turns: Count = setting(1, "The most turns per conversation; real replies are carried forward.")
     replay: bool = setting(False, "Send a Mooncake trace's requests at the trace's own times.")
     replay_speed: Positive = setting(1, "How many times faster than recorded to replay.")
@@ -120,6 +126,9 @@ class Load(Program):
     warmup: Warmup = setting(Warmup(), "Requests sent before the measurement.")
     prefix_cache: Literal["cold", "warm"] = setting("cold", "`warm` sends each prompt beforehand.")
     max_error_rate: Share = setting(0.01, "With more failed requests, the point is invalid.")
+    max_template_tokens: CountOrZero = setting(
+        96, "`chat`: if the server's template adds more to a prompt, the point is invalid."
+    )
     workers: Count | None = setting(
         None, "The built-in client's processes; by default as load and cores call for.", in_id=False
     )

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from infersweep.load.measurement import SAMPLES_FILE
 
@@ -27,15 +29,28 @@ SCHEMA = pa.schema(
         ("finish_reason", pa.string()),
         ("error", pa.string()),  # its kind; null for a request that succeeded
         ("error_message", pa.string()),
+        ("client_lag_ms", pa.float32()),  # how long its first token waited to be read
     ]
 )
 
 
 def write_samples(samples: pa.Table, folder: Path) -> None:
-    pq.write_table(samples, folder / SAMPLES_FILE, compression="zstd")
+    # The writer's own memory grows with the chunks in a row group.
+    pq.write_table(samples, folder / SAMPLES_FILE, compression="zstd", row_group_size=2048)
 
 
 def read_samples(folder: Path, columns: list[str] | None = None) -> pa.Table | None:
     """None for a point that has no samples: an offline or an imported one."""
     path = folder / SAMPLES_FILE
     return pq.ParquetFile(path).read(columns=columns, use_threads=False) if path.exists() else None
+
+
+def numbers(samples: pa.Table, column: str) -> NDArray[np.float64]:
+    """A column of numbers or switches, with NaN for what is null or absent."""
+    if column not in samples.column_names:
+        return np.full(samples.num_rows, np.nan)
+    return np.array(samples[column].to_pylist(), dtype=np.float64)
+
+
+def succeeded(samples: pa.Table) -> NDArray[np.bool_]:
+    return np.array([error is None for error in samples["error"].to_pylist()], dtype=np.bool_)

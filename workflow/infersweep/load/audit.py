@@ -1,0 +1,224 @@
+"""Looks through a point's samples for reasons not to trust its figures.
+
+A check that needs a column which the client left null finds nothing.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from infersweep.config.load import Load
+from infersweep.launch.observation import Finding
+from infersweep.load.measurement import Distribution, Metrics, Requests
+from infersweep.load.samples import numbers, succeeded
+from infersweep.load.summary import commonest_error, sending_rate
+
+ENOUGH_SAMPLES = 10
+SHORTFALL_SHARE = 0.02
+DRIFT_SHARE = 0.02
+DRIFT_FLOOR_TOKENS = 1
+CACHED_SHARE = 0.1
+CACHED_FLOOR_TOKENS = 4  # a BOS token, or first words that are alike by chance
+LOAD_SHARE = 0.9
+LATE_FLOOR_MS = 20
+# (statistic, least lag in ms, share of the latency). The mean has the wider limits, since one
+# scheduling hiccup moves it.
+LAG_LIMITS = (("p50", 2, 0.1), ("mean", 10, 0.25))
+
+
+@dataclass(frozen=True)
+class _Point:
+    load: Load
+    samples: pa.Table
+    requests: Requests
+    metrics: Metrics
+    good: NDArray[np.bool_]
+
+    def column(self, name: str) -> NDArray[np.float64]:
+        return numbers(self.samples, name)
+
+    @property
+    def opening(self) -> NDArray[np.bool_]:
+        """The requests that aren't later turns of a conversation."""
+        return ~(self.column("turn") > 1)
+
+    @property
+    def template_tokens(self) -> int:
+        return self.load.max_template_tokens if self.load.endpoint == "chat" else 0
+
+
+def audit(load: Load, samples: pa.Table, requests: Requests, metrics: Metrics) -> list[Finding]:
+    point = _Point(load, samples, requests, metrics, succeeded(samples))
+    checks = {
+        "errors": _errors,
+        "short_outputs": _short_outputs,
+        "prompt_length": _prompt_length,
+        "client_saturated": _client_saturated,
+        "load_not_reached": _rate_missed if load.rate or load.replay else _concurrency_missed,
+        "warm_cache": _warm_cache,
+        "tokens_estimated": _tokens_estimated,
+        "few_samples": _few_samples,
+    }
+    found = {code: check(point) for code, check in checks.items()}
+    return [Finding(code=code, message=message) for code, message in found.items() if message]
+
+
+def _errors(point: _Point) -> str | None:
+    failed, attempted = point.requests.failed, point.requests.attempted
+    if not failed or not attempted or failed / attempted <= point.load.max_error_rate:
+        return None
+    cause = "" if point.good.all() else f", most often with {commonest_error(point.samples)}"
+    return (
+        f"{failed} of {attempted} requests failed{cause}. The figures cover only the others. "
+        "See the server's log; lower the load, or raise load.max_error_rate."
+    )
+
+
+def _short_outputs(point: _Point) -> str | None:
+    if not point.load.ignore_eos:
+        return None
+    asked, got = point.column("asked_output_tokens"), point.column("output_tokens")
+    at_limit = np.array([why == "length" for why in point.samples["finish_reason"].to_pylist()])
+    # An estimate can fall short of a reply that the server says it ran to the limit.
+    known = point.good & np.isfinite(asked - got)
+    known &= ~((point.column("tokens_estimated") == 1) & at_limit)
+    asked, got = asked[known], got[known]
+    if np.maximum(asked - got, 0).sum() <= SHORTFALL_SHARE * asked.sum():
+        return None
+    return (
+        f"Replies averaged {got.mean():.1f} tokens where {asked.mean():.1f} were asked. Either "
+        "prompt and output overflow the server's context, or it doesn't honour ignore_eos. "
+        "Raise its context length, or set load.ignore_eos: false to accept shorter replies."
+    )
+
+
+def _prompt_length(point: _Point) -> str | None:
+    asked, got = point.column("asked_input_tokens"), point.column("input_tokens")
+    known = point.good & point.opening & np.isfinite(asked - got)
+    if not known.any():
+        return None
+    asked, got = asked[known], got[known]
+    template = np.clip(np.median(got - asked), 0, point.template_tokens)
+    drift = got - asked - template
+    # A template's share varies with the messages in a prompt, so only the balance counts.
+    off = abs(drift.mean()) if point.template_tokens else np.abs(drift).mean()
+    floor = DRIFT_FLOOR_TOKENS if point.load.dataset == "random" or not template else template
+    if off <= max(floor, DRIFT_SHARE * asked.mean()):
+        return None
+    remedy = "Set load.tokenizer to the server's own, and check that it doesn't truncate prompts."
+    if point.load.endpoint == "chat":
+        remedy += " If its chat template is that long, raise load.max_template_tokens."
+    return (
+        f"The server counted {got.mean():.1f} tokens per prompt where {asked.mean():.1f} were "
+        f"asked. {remedy}"
+    )
+
+
+def _client_saturated(point: _Point) -> str | None:
+    metrics = point.metrics
+    streamed = metrics.ttft_ms.mean is not None
+    name, latency = ("TTFT", metrics.ttft_ms) if streamed else ("latency", metrics.e2e_ms)
+    lag, tpot = metrics.client_lag_ms, metrics.tpot_ms.p50
+    if late := _material(lag, latency):
+        cause = f"read replies {late[0]:.1f} ms late, against a {name} of {late[1]:.1f} ms"
+    elif lag.p50 and tpot and lag.p50 > max(tpot, LAG_LIMITS[-1][1]):
+        cause = f"read replies {lag.p50:.1f} ms late, with a token every {tpot:.1f} ms"
+    elif not point.load.concurrency and (late := _material(metrics.send_lag_ms, latency)):
+        cause = f"sent requests {late[0]:.1f} ms late, against a {name} of {late[1]:.1f} ms"
+    else:
+        return None
+    return (
+        f"The client {cause}, so the figures partly measure the client. Give it idle cores "
+        "(load.cpus) and more load.workers, or run it on another machine."
+    )
+
+
+def _material(lag: Distribution, latency: Distribution) -> tuple[float, float] | None:
+    for statistic, floor_ms, share in LAG_LIMITS:
+        late, whole = getattr(lag, statistic), getattr(latency, statistic)
+        if late is not None and whole is not None and late > max(floor_ms, share * whole):
+            return late, whole
+    return None
+
+
+def _rate_missed(point: _Point) -> str | None:
+    load, lag, e2e = point.load, point.metrics.send_lag_ms, point.metrics.e2e_ms
+    achieved = sending_rate(point.samples)
+    if lag.mean is not None:
+        if lag.mean <= max(LATE_FLOOR_MS, (1 - LOAD_SHARE) * (e2e.mean or 0)):
+            return None
+        cause = f"Requests left {lag.mean:.0f} ms behind schedule on average, which no latency holds"
+    else:
+        # With no schedule to compare, allow for what chance does to a short run's rate.
+        shape = {"constant": math.inf, "poisson": 1, "gamma": load.burstiness}[load.arrival]
+        chance = 1 + 4 / math.sqrt(shape * len(point.good))
+        if not load.rate or not achieved or achieved * chance >= LOAD_SHARE * load.rate:
+            return None
+        cause = "The client fell behind the rate"
+    if load.rate and achieved:
+        cause += f"; {achieved:.3g} were sent per second where {load.rate:g} were asked"
+    if load.concurrency:
+        return f"{cause}. Raise or remove the cap, load.concurrency, or lower the rate."
+    return f"{cause}. Give the client more cores and load.workers, or lower the rate."
+
+
+def _concurrency_missed(point: _Point) -> str | None:
+    streams = point.load.concurrency
+    if not streams:
+        return None
+    if (started := int(point.opening.sum())) < streams:
+        what = "conversations" if point.load.turns > 1 else "requests"
+        return f"{started} {what} can't keep {streams} streams busy. Send more requests."
+    sent = point.column("sent_s")
+    ended = np.fmax(point.column("ended_s"), point.column("last_token_s"))
+    if not np.isfinite(ended - sent).all():
+        return None
+    # From the end of the first wave until the streams begin to run out of work.
+    starts = np.sort(sent[point.opening])
+    begin, end = starts[streams - 1], starts[-1]
+    if end <= begin:
+        return None
+    busy_s = (np.clip(ended, begin, end) - np.clip(sent, begin, end)).sum()
+    reached = busy_s / (end - begin)
+    pause_ms = 1e3 * (streams * (end - begin) - busy_s) / len(sent)
+    if reached >= LOAD_SHARE * streams or pause_ms <= LATE_FLOOR_MS:
+        return None
+    return (
+        f"On average {reached:.1f} requests were in flight where {streams} were asked. Give the "
+        "client more cores, and check for a limit on its connections."
+    )
+
+
+def _warm_cache(point: _Point) -> str | None:
+    load = point.load
+    is_trace = load.replay or getattr(load.dataset, "format", None) == "mooncake"
+    if load.prefix_cache == "warm" or is_trace:
+        return None
+    cached, prompt = point.column("cached_tokens"), point.column("input_tokens")
+    known = point.good & point.opening & np.isfinite(prompt - cached)
+    expected = load.prefix_tokens + point.template_tokens + CACHED_FLOOR_TOKENS
+    if np.maximum(cached[known] - expected, 0).sum() <= CACHED_SHARE * prompt[known].sum():
+        return None
+    return (
+        f"The server found {cached[known].sum() / prompt[known].sum():.0%} of the prompt tokens "
+        "in its cache, which was meant to be cold. Restart it (server.restart: point), pick "
+        "another load.seed, or declare load.prefix_cache: warm."
+    )
+
+
+def _tokens_estimated(point: _Point) -> str | None:
+    if not (count := int((point.column("tokens_estimated")[point.good] == 1).sum())):
+        return None
+    return (
+        f"{count} of {point.good.sum()} replies came without the server's usage counts, so the "
+        "client counted their tokens itself. Turn on usage reporting in the server."
+    )
+
+
+def _few_samples(point: _Point) -> str | None:
+    if (count := int(point.good.sum())) >= ENOUGH_SAMPLES:
+        return None
+    return f"Only {count} requests succeeded, so the percentiles say little. Send more requests."
