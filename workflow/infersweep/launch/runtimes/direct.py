@@ -1,0 +1,52 @@
+"""What the runtimes share whose command is an ordinary program on each node."""
+
+import os
+from dataclasses import replace
+
+from infersweep.launch.process import Process
+from infersweep.launch.runtimes import steps
+from infersweep.launch.runtimes.devices import gpu_overrides, pinned_cpus, require_first_node
+from infersweep.launch.runtimes.runner import (
+    Command,
+    Overrides,
+    Runner,
+    SettingsT,
+    wanted_overrides,
+    with_overrides,
+)
+
+
+class DirectRunner(Runner[SettingsT]):
+    def activation(self, process: Process) -> Overrides:
+        """The changes to the environment that this runtime itself needs."""
+        return {}
+
+    def resolved(self, process: Process, *, must_exist: bool) -> tuple[str, ...]:
+        """The argument list, with its program looked up."""
+        raise NotImplementedError
+
+    def command(self, process: Process) -> Command:
+        argv = self.resolved(process, must_exist=True)
+        overrides = wanted_overrides(process)
+        changes = with_activation(self.activation(process), overrides)
+        if self.allocation.scheduler == "slurm":
+            return steps.command(self.allocation, replace(process, argv=argv), changes)
+        require_first_node(process)
+        environment = with_overrides(os.environ, changes)
+        gpus = gpu_overrides(process, environment)
+        return Command(argv, environment | gpus, overrides | gpus, cpus=pinned_cpus(process))
+
+    def shown(self, process: Process) -> tuple[str, ...]:
+        argv = self.resolved(process, must_exist=False)
+        if self.allocation.scheduler == "slurm":
+            return steps.argv(self.allocation, replace(process, argv=argv))
+        return argv
+
+
+def with_activation(activation: Overrides, overrides: Overrides) -> Overrides:
+    """The user's variables win, but a runtime's PATH is already built on theirs."""
+    return {**activation, **overrides, **{n: v for n, v in activation.items() if n == "PATH"}}
+
+
+def search_path(process: Process) -> str:
+    return process.env.get("PATH") or os.environ.get("PATH", os.defpath)

@@ -1,0 +1,63 @@
+"""How to call keeper.sh, which guards a process in a container or a Slurm step."""
+
+import re
+import secrets
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from infersweep.errors import MeasurementError
+from infersweep.launch.process import Process
+from infersweep.launch.runtimes.runner import Overrides
+
+KEEPER = Path(__file__).with_name("keeper.sh")
+
+
+def new_tag(process: Process) -> str:
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '-', process.name)}-{secrets.token_hex(6)}"
+
+
+def argv(process: Process, tag: str) -> tuple[str, ...]:
+    return ("sh", str(KEEPER), tag, *process.argv)
+
+
+def orders(process: Process, changes: Overrides, gpus_by_node: Mapping[str, str]) -> str:
+    """Shell text for the keeper's stdin, which keeps values out of every argument list."""
+    lines = [
+        f"keeper_signal={process.stop_signal.name.removeprefix('SIG')}",
+        f"keeper_ticks={round(process.stop_grace_s * 10)}",
+        f"keeper_detaches={'yes' if process.detaches else ''}",
+        f"keeper_cpus={shlex.quote(process.cpus or '')}",
+    ]
+    for name, value in changes.items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise MeasurementError(
+                "start_failed",
+                f"{process.name}: the variable {name!r} can't be set in a container or a Slurm"
+                " step. Use letters, digits and underscores only.",
+            )
+        lines.append(f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}")
+    for node, gpus in gpus_by_node.items():
+        choice = f"choose_gpus {gpus}"
+        lines.append(f'[ "$SLURMD_NODENAME" != {shlex.quote(node)} ] || {choice}')
+    text = "\n".join(lines) + "\n"
+    return f"{text.count(chr(10))}\n{text}"
+
+
+def kept_pids(tag: str) -> list[int]:
+    """The live processes on this machine under the keepers with this tag."""
+    import psutil
+
+    keepers, kept = [], {}
+    for candidate in psutil.process_iter():
+        with suppress(psutil.Error):
+            if candidate.cmdline()[1:3] == [str(KEEPER), tag]:
+                keepers.append(candidate)
+    for keeper in keepers:
+        with suppress(psutil.Error):
+            for child in keeper.children(recursive=True):
+                with suppress(psutil.Error):
+                    if child not in keepers and child.status() != psutil.STATUS_ZOMBIE:
+                        kept[child.pid] = child
+    return list(kept)
