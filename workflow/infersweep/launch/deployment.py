@@ -43,12 +43,29 @@ class Probe:
 
 
 @dataclass(frozen=True)
+class FatalLine:
+    """Text in a process's log which means that it will never be ready, though it runs on."""
+
+    process: str
+    text: str
+    problem: str  # the cause, then the remedy
+
+
+@dataclass(frozen=True)
 class Deployment:
     endpoint: Endpoint
     processes: tuple[Process, ...] = ()  # started together, in this order
     files: Mapping[Path, str] = field(default_factory=dict)  # written before they start
     probes: tuple[Probe, ...] = ()
     ports: tuple[int, ...] = ()  # on the first node; each must be free beforehand
+    outside_metrics_urls: Mapping[str, str] = field(default_factory=dict)  # of what we don't start
+    fatal_lines: tuple[FatalLine, ...] = ()
+
+    @property
+    def metrics_urls(self) -> dict[str, str]:
+        """All that can be scraped, by the name of its source."""
+        own = {each.name: each.metrics_url for each in self.processes if each.metrics_url}
+        return {**own, **self.outside_metrics_urls}
 
 
 class Engine:
@@ -59,6 +76,7 @@ class Engine:
     managed_flags: ClassVar[Mapping[str, str]] = {}  # flag -> what to do instead
     program: ClassVar[str | None] = None  # the executable that its runtime must have
     package: ClassVar[str | None] = None  # the Python distribution that gives its version
+    version_argv: ClassVar[tuple[str, ...] | None] = None  # prints it, where no package does
 
     def check(self, settings: PointSettings) -> None:
         """Raises SettingError for what this engine can't do. Probes no hardware."""

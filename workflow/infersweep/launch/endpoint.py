@@ -33,3 +33,4 @@ class OfflineEngine:
     flags: tuple[str, ...]  # model, parallel sizes and `server.args`
     env: Mapping[str, str | None]
     slots: tuple[Slot, ...] = (Slot(),)
+    cpus: str | None = None

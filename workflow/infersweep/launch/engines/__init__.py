@@ -6,10 +6,26 @@ from infersweep.config.server import Server, Workers
 from infersweep.errors import SettingError
 from infersweep.launch.deployment import Engine
 from infersweep.launch.engines.checks import written_workers
+from infersweep.launch.engines.command import Command
+from infersweep.launch.engines.dynamo import Dynamo
+from infersweep.launch.engines.external import External
+from infersweep.launch.engines.llamacpp import LlamaCpp
+from infersweep.launch.engines.sglang import Sglang
 from infersweep.launch.engines.sim import Sim
+from infersweep.launch.engines.transformers import Transformers
+from infersweep.launch.engines.trtllm import Trtllm
+from infersweep.launch.engines.vllm import Vllm
 
 ENGINES: dict[str, Engine] = {
     "sim": Sim(),
+    "vllm": Vllm(),
+    "sglang": Sglang(),
+    "trtllm": Trtllm(),
+    "dynamo": Dynamo(),
+    "llamacpp": LlamaCpp(),
+    "transformers": Transformers(),
+    "command": Command(),
+    "external": External(),
 }
 
 # Every engine takes these; `Engine.keys` names the others that it does.
@@ -34,6 +50,8 @@ def check_server(settings: PointSettings) -> None:
                 )
         refuse_managed(workers.args, engine.managed_flags, f"{key}.args")
     _check_sizes(server)
+    if settings.load.client == "offline" and server.engine != "vllm":
+        raise SettingError("load.client", f"`offline` runs vllm only, not {server.engine}")
     engine.check(settings)
 
 

@@ -1,12 +1,24 @@
 """What several engines refuse."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from infersweep.config.experiment import PointSettings
-from infersweep.config.server import Server, Workers
+from infersweep.config.passthrough import as_plain, refuse_managed
+from infersweep.config.server import Program, Server, Workers
 from infersweep.errors import SettingError
 from infersweep.launch.engines.layout import has_router
 from infersweep.launch.placement import Pool, place
+from infersweep.secrecy import redact
+
+LISTENING_FLAGS = {
+    "port": "use `server.port`",
+    **dict.fromkeys(("host", "uds"), "remove it"),
+    **dict.fromkeys(
+        ("ssl-keyfile", "ssl-certfile", "ssl-key-file", "ssl-cert-file"),
+        "it serves plain HTTP; start a TLS server yourself and use `engine: external`",
+    ),
+}
+_VISIBILITY = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
 def written_workers(server: Server) -> Iterator[tuple[str, Workers]]:
@@ -36,13 +48,41 @@ def refuse_unserved_model(settings: PointSettings, served: Sequence[str]) -> Non
 
 
 def refuse_idle_router(server: Server) -> None:
-    if server.router != type(server.router)() and not has_router(server):
+    if server.router != Program() and not has_router(server):
         raise SettingError(
             "server.router", "one worker is served without a router; set `replicas` or `roles`"
         )
 
 
-def refuse_uneven_spans(pools: Sequence[Pool], gpus_per_node: int | None) -> None:
+def refuse_unplaceable(pools: Sequence[Pool], gpus_per_node: int | None) -> None:
+    """For engines that run one process per node, each with the same number of GPUs."""
+    _refuse_uneven_spans(pools, gpus_per_node)
+    placement = place(pools, gpus_per_node)
+    if len(placement.workers) == 1 and placement.needs.nodes == 1:
+        return
+    for pool in pools:
+        for name in _VISIBILITY:
+            if pool.gpus_each and pool.settings.env.get(name):
+                raise SettingError(
+                    f"{key_of(pool)}.env.{name}",
+                    "infersweep deals the GPUs out to these workers; to choose which, set this "
+                    "variable where you start infersweep",
+                )
+
+
+def check_config(server: Server, managed: Mapping[str, str]) -> None:
+    """For engines whose YAML file holds their flags."""
+    for key, workers in written_workers(server):
+        refuse_managed(workers.config, managed, f"{key}.config")
+        for name, value in as_plain(workers.config).items():
+            if redact({name: value}) != {name: value}:
+                raise SettingError(
+                    f"{key}.config.{name}",
+                    "`config` is written to a file beside the results; put a secret in `args`",
+                )
+
+
+def _refuse_uneven_spans(pools: Sequence[Pool], gpus_per_node: int | None) -> None:
     for pool in pools:
         for worker in place([pool], gpus_per_node).workers[:1]:
             if len({len(slot.gpus or ()) for slot in worker.slots}) > 1:

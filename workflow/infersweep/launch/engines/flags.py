@@ -9,11 +9,16 @@ from ruamel.yaml import YAML
 
 from infersweep.config.load import Load
 from infersweep.config.passthrough import as_plain, as_text
-from infersweep.config.server import Workers
+from infersweep.config.server import Program, Server, Workers
 
 
 def plain_name(flag: str) -> str:
     return flag.lstrip("-").replace("_", "-")
+
+
+def abbreviations(flag: str, shortest: str) -> tuple[str, ...]:
+    """argparse takes any unambiguous start of a flag for the flag."""
+    return tuple(flag[:length] for length in range(len(shortest), len(flag) + 1))
 
 
 def flag_value(workers: Workers, *names: str) -> Any:
@@ -38,9 +43,10 @@ def flag_count(workers: Workers, *names: str) -> int:
     return max(1, int(texts[0])) if texts and texts[0].isdecimal() else 1
 
 
-def unless_given(workers: Workers, defaults: Mapping[str, Any]) -> dict[str, Any]:
+def unless_given(program: Program, defaults: Mapping[str, Any]) -> dict[str, Any]:
     """Those of our default flags on which the user has said nothing."""
-    given = {plain_name(name).removeprefix("no-") for name in (*workers.args, *workers.config)}
+    written = (*program.args, *getattr(program, "config", ()))
+    given = {plain_name(name).removeprefix("no-") for name in written}
     return {
         name: value for name, value in defaults.items() if name.removeprefix("no-") not in given
     }
@@ -51,9 +57,16 @@ def variable(workers: Workers, name: str) -> str | None:
     return workers.env[name] if name in workers.env else os.environ.get(name)
 
 
-def api_key(load: Load, servers_own: str | None = None) -> str | None:
-    """The key that `load.api_key_env` names, else the one that the server was given."""
-    return (os.environ.get(load.api_key_env) if load.api_key_env else None) or servers_own or None
+def api_key(load: Load, *servers_own: str | None) -> str | None:
+    """The key that `load.api_key_env` names, else the first that the server was given."""
+    named = os.environ.get(load.api_key_env) if load.api_key_env else None
+    return next(filter(None, (named, *servers_own)), None)
+
+
+def hides_gpus(server: Server, workers: Workers) -> bool:
+    """Whether the settings keep every GPU from these workers, whatever their engine."""
+    in_bare_container = getattr(server.runtime, "gpus", None) == "none"
+    return in_bare_container or workers.env.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
 
 
 def as_yaml(config: Mapping[str, Any]) -> str:

@@ -8,6 +8,7 @@ from infersweep.config.server import Server
 from infersweep.errors import MeasurementError
 from infersweep.launch.deployment import Deployment, Probe, Setting
 from infersweep.launch.endpoint import Endpoint
+from infersweep.launch.engines.flags import as_yaml
 from infersweep.launch.placement import Pool, Worker, place
 from infersweep.launch.process import Node, Process, Slot
 
@@ -17,10 +18,6 @@ NO_TELEMETRY = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 def has_router(server: Server) -> bool:
     return server.roles is not None or server.replicas > 1
-
-
-def serving_port(server: Server, where: Setting) -> int:
-    return server.port or where.free_ports(1)[0]
 
 
 class Layout:
@@ -63,7 +60,10 @@ class Layout:
         self.nodes = held[:needed] if self.spans_nodes else (Node(held[0].name, LOOPBACK),)
 
     def host(self, worker: Worker) -> str:
-        return self.nodes[worker.node].address if self.routed else LOOPBACK
+        return self.node_of(worker).address if self.routed else LOOPBACK
+
+    def node_of(self, worker: Worker, rank: int = 0) -> Node:
+        return self.nodes[worker.slots[rank].node]
 
     def url_of(self, worker: Worker) -> str:
         return f"http://{self.host(worker)}:{worker.ports[0]}"
@@ -82,8 +82,6 @@ class Layout:
         argv: Iterable[str],
         env: Mapping[str, str | None],
         rank: int = 0,
-        *,
-        metrics: bool = True,
     ) -> Process:
         """The worker's process on the `rank`th of its nodes. The user's `env` outranks ours."""
         is_alone = len(self.workers) == 1 and not self.spans_nodes
@@ -94,7 +92,7 @@ class Layout:
             role=worker.role,
             slots=(Slot() if is_alone else worker.slots[rank],),
             cpus=worker.settings.cpus,
-            metrics_url=f"{self.url_of(worker)}/metrics" if metrics and not rank else None,
+            metrics_url=f"{self.url_of(worker)}/metrics" if not rank else None,
         )
 
     def router_process(
@@ -129,8 +127,32 @@ class Layout:
         return Deployment(endpoint, tuple(processes), files or {}, tuple(probes), ports)
 
 
+def config_files(layout: Layout, folder: Path) -> dict[Path, str]:
+    """Each role's `config`, as ROLE.yaml."""
+    configs = {worker.role: worker.settings.config for worker in layout.workers}
+    return {folder / f"{role}.yaml": as_yaml(config) for role, config in configs.items() if config}
+
+
+def lone_process(
+    server: Server, argv: Iterable[str], port: int, *, has_metrics: bool = True
+) -> Process:
+    metrics_url = f"http://{LOOPBACK}:{port}/metrics" if has_metrics else None
+    env = {**NO_TELEMETRY, **server.env}
+    return Process("server", tuple(argv), env, cpus=server.cpus, metrics_url=metrics_url)
+
+
+def lone_deployment(endpoint: Endpoint, process: Process, port: int) -> Deployment:
+    """One process on the first node, with a `/health`."""
+    probe = Probe(process.name, f"{endpoint.url}/health")
+    return Deployment(endpoint, (process,), probes=(probe,), ports=(port,))
+
+
+def lone_port(server: Server, where: Setting) -> int:
+    return server.port or where.free_ports(1)[0]
+
+
 def peer_env(node: Node) -> dict[str, str]:
     """Keeps collective traffic on the node's interface on `cluster.subnet`, if one is known."""
     if not node.interface:
-        return {}
+        return {"GLOO_SOCKET_IFNAME": "lo"} if node.address == LOOPBACK else {}
     return {"NCCL_SOCKET_IFNAME": node.interface, "GLOO_SOCKET_IFNAME": node.interface}

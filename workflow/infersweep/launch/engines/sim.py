@@ -10,7 +10,7 @@ from infersweep.errors import SettingError
 from infersweep.launch.deployment import Deployment, Engine, Needs, Setting
 from infersweep.launch.endpoint import Dialect, Endpoint
 from infersweep.launch.engines import checks
-from infersweep.launch.engines.flags import api_key, flag_texts
+from infersweep.launch.engines.flags import api_key
 from infersweep.launch.engines.layout import LOOPBACK, Layout
 from infersweep.launch.placement import Pool, Worker, place, pools_of
 from infersweep.launch.process import Process
@@ -60,9 +60,7 @@ class Sim(Engine):
         processes = [_worker(layout, worker) for worker in layout.workers]
         if layout.routed:
             processes.append(_router(layout))
-        front = server.model_copy(update={"args": server.router.args}) if layout.routed else server
-        key = api_key(settings.load, *flag_texts(front, "api-key")[:1])
-        endpoint = Endpoint(layout.url, _model(server), _DIALECT, key)
+        endpoint = Endpoint(layout.url, _model(server), _DIALECT, api_key(settings.load))
         return layout.deployment(endpoint, processes, layout.health_probes())
 
     def is_simulated(self, server: Server) -> bool:

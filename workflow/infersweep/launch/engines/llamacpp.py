@@ -1,0 +1,80 @@
+"""llama.cpp's `llama-server`."""
+
+from infersweep.config.cluster import Cluster
+from infersweep.config.experiment import PointSettings
+from infersweep.config.passthrough import as_flags
+from infersweep.config.server import Server
+from infersweep.errors import SettingError
+from infersweep.launch.deployment import Deployment, Engine, Needs, Setting
+from infersweep.launch.endpoint import Dialect, Endpoint
+from infersweep.launch.engines import checks
+from infersweep.launch.engines.flags import api_key, flag_texts, hides_gpus, variable
+from infersweep.launch.engines.layout import LOOPBACK, lone_deployment, lone_port, lone_process
+
+_DIALECT = Dialect(takes_token_ids=True)  # it takes `min_tokens`, and ignores it
+
+
+class LlamaCpp(Engine):
+    managed_flags = {  # noqa: RUF012
+        **checks.LISTENING_FLAGS,
+        **dict.fromkeys(
+            ("model", "m", "hf-repo", "hf", "hfr", "model-url", "mu", "docker-repo", "dr"),
+            "use `server.model`",
+        ),
+        **dict.fromkeys(("metrics", "api-prefix"), "remove it"),
+    }
+    program = "llama-server"
+    version_argv = ("llama-server", "--version")
+
+    def check(self, settings: PointSettings) -> None:
+        server = settings.server
+        checks.require_model(server, "a GGUF file, or a hub repository that has one")
+        checks.refuse_unserved_model(settings, _names(server))
+        if not settings.load.tokenizer:
+            raise SettingError(
+                "load.tokenizer",
+                "a GGUF model has no tokenizer that a client can load; name the model that it "
+                "was made from",
+            )
+        gpus, limit = _gpus(server), settings.cluster.gpus_per_node
+        if limit and gpus > limit:
+            raise SettingError("server.args", f"llama.cpp is given {gpus} GPUs; a node has {limit}")
+
+    def needs(self, server: Server, cluster: Cluster) -> Needs:
+        return Needs(1, _gpus(server), _gpus(server))
+
+    def describe(self, settings: PointSettings, where: Setting) -> Deployment:
+        server, port = settings.server, lone_port(settings.server, where)
+        assert server.model
+        is_file = server.model.source != server.model or server.model.startswith("/")
+        if server.model.lower().endswith(".gguf") or is_file:
+            argv = ["llama-server", "--model", str(server.model.path)]
+        else:
+            argv = ["llama-server", "--hf-repo", str(server.model)]
+        argv += ["--host", LOOPBACK, "--port", str(port), "--metrics"]
+        if not flag_texts(server, "alias", "a"):
+            argv += ["--alias", str(server.model)]
+        process = lone_process(server, [*argv, *as_flags(server.args)], port)
+        keys = [*flag_texts(server, "api-key"), variable(server, "LLAMA_API_KEY") or ""]
+        key = api_key(settings.load, *(listed.partition(",")[0] for listed in keys))
+        endpoint = Endpoint(f"http://{LOOPBACK}:{port}", _names(server)[0], _DIALECT, key)
+        return lone_deployment(endpoint, process, port)
+
+    def default_tokenizer(self, server: Server) -> str | None:
+        return None
+
+
+def _names(server: Server) -> list[str]:
+    aliases = flag_texts(server, "alias", "a")
+    return aliases[0].split(",") if aliases else [str(server.model)]
+
+
+def _gpus(server: Server) -> int:
+    """It takes whatever GPUs it finds, so it is given some only if its flags speak of them."""
+    layers = flag_texts(server, "n-gpu-layers", "gpu-layers", "ngl")
+    devices = flag_texts(server, "device", "dev")
+    if layers == ["0"] or devices == ["none"] or hides_gpus(server, server):
+        return 0
+    if listed := devices or flag_texts(server, "tensor-split", "ts"):
+        return len(listed[0].replace("/", ",").split(","))
+    return 1 if layers else 0

@@ -1,0 +1,153 @@
+"""vLLM: one server, which may span nodes, or several behind `vllm-router`."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from infersweep.config.cluster import Cluster
+from infersweep.config.experiment import PointSettings
+from infersweep.config.passthrough import as_flags
+from infersweep.config.server import Server, Workers
+from infersweep.errors import SettingError
+from infersweep.launch.deployment import Deployment, Engine, Needs, Setting
+from infersweep.launch.endpoint import Dialect, Endpoint, OfflineEngine
+from infersweep.launch.engines import checks, router, vllm_flags, vllm_ray
+from infersweep.launch.engines.flags import api_key, flag_texts, unless_given, variable
+from infersweep.launch.engines.layout import Layout, config_files, has_router
+from infersweep.launch.placement import Worker, place
+from infersweep.launch.process import Process
+
+_DEV_MODE = "VLLM_SERVER_DEV_MODE"
+
+
+class Vllm(Engine):
+    keys = frozenset(
+        {"replicas", "tensor_parallel", "pipeline_parallel", "context_parallel", "config"}
+        | {"roles", "router", "fresh_compile_cache"}
+    )
+    managed_flags = vllm_flags.MANAGED | checks.LISTENING_FLAGS
+    program = "vllm"
+    package = "vllm"
+
+    def check(self, settings: PointSettings) -> None:
+        server = settings.server
+        vllm_flags.check(server, settings.cluster.gpus_per_node)
+        checks.check_config(server, self.managed_flags)
+        router.check(server)
+        if settings.load.client == "offline":
+            self._check_offline(settings)
+        else:
+            workers = vllm_flags.pools(server)[0].settings
+            checks.refuse_unserved_model(settings, [*_names(server, workers), *_adapters(workers)])
+
+    def _check_offline(self, settings: PointSettings) -> None:
+        server = settings.server
+        if has_router(server) or server.port:
+            key = "port" if server.port else "roles" if server.roles else "replicas"
+            raise SettingError(f"server.{key}", "`offline` loads one engine and starts no server")
+        needs = self.needs(server, settings.cluster)
+        if needs.nodes > 1 and not vllm_flags.uses_ray(server):
+            raise SettingError(
+                "server.tensor_parallel",
+                f"{needs.gpus} GPUs take {needs.nodes} nodes, which `offline` can span through Ray "
+                "only; add `distributed-executor-backend: ray` to server.args",
+            )
+
+    def needs(self, server: Server, cluster: Cluster) -> Needs:
+        needs = place(vllm_flags.pools(server), cluster.gpus_per_node).needs
+        return replace(needs, takes_gpus_from_ray=vllm_flags.uses_ray(server))
+
+    def launch_key(self, settings: PointSettings) -> object:
+        """Each offline run loads the engine anew, and would find the last one's cache."""
+        if settings.load.client == "offline" and settings.server.fresh_compile_cache:
+            return settings.load.identity()
+        return None
+
+    def describe(self, settings: PointSettings, where: Setting) -> Deployment:
+        server, pools = settings.server, vllm_flags.pools(settings.server)
+        if through_ray := vllm_flags.uses_ray(server):
+            pools = [replace(pool, gpus_each=0) for pool in pools]  # Ray places the ranks
+        layout = Layout(
+            settings, where, pools, ports_each=vllm_flags.PORTS_EACH, router_ports=router.PORTS
+        )
+        first = layout.workers[0].settings
+        own_keys = (*flag_texts(first, "api-key"), variable(first, "VLLM_API_KEY"))
+        # Dev mode opens the cache reset, but also remote calls that no API key guards.
+        dev_mode = {} if layout.routed or any(own_keys) else {_DEV_MODE: "1"}
+        files = config_files(layout, where.folder)
+        processes = []
+        for worker in layout.workers:
+            for rank in range(len(worker.slots)):
+                env = (
+                    self._lone_env(settings, where)
+                    if through_ray
+                    else vllm_flags.worker_env(layout, worker, rank)
+                    | vllm_flags.cache_env(server, where.scratch, f"{worker.name}-{rank}")
+                )
+                argv = _serve(layout, worker, rank, where.folder)
+                processes.append(layout.worker_process(worker, argv, env | dev_mode, rank))
+        can_reset = not layout.routed and processes[0].env.get(_DEV_MODE) == "1"
+        if layout.routed:
+            processes.append(_router(layout))
+        dialect = Dialect(
+            takes_token_ids=True,
+            takes_min_tokens=True,
+            reset_cache_path="/reset_prefix_cache" if can_reset else None,
+        )
+        key = api_key(settings.load, *own_keys)
+        endpoint = Endpoint(layout.url, _names(server, first)[0], dialect, key)
+        return layout.deployment(endpoint, processes, router.probes(layout), files)
+
+    def describe_offline(self, settings: PointSettings, where: Setting) -> OfflineEngine:
+        server = settings.server
+        assert server.model
+        args = vllm_flags.config_as_args(server).args
+        flags = ("--model", server.model.source, *vllm_flags.size_flags(server), *as_flags(args))
+        env = {**self._lone_env(settings, where), **server.env}
+        return OfflineEngine(flags, env, cpus=server.cpus)
+
+    def _lone_env(self, settings: PointSettings, where: Setting) -> dict[str, str]:
+        """For an engine that is one process to us, however many it starts."""
+        server = settings.server
+        if vllm_flags.uses_ray(server):
+            network = vllm_ray.driver_env(where.allocation, self.needs(server, settings.cluster))
+        else:
+            network = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+        return vllm_flags.QUIET | network | vllm_flags.cache_env(server, where.scratch, "server")
+
+    def default_tokenizer(self, server: Server) -> str | None:
+        return next(iter(flag_texts(server, "tokenizer")), super().default_tokenizer(server))
+
+
+def _names(server: Server, workers: Workers) -> list[str]:
+    return flag_texts(workers, "served-model-name") or [str(server.model)]
+
+
+def _adapters(workers: Workers) -> list[str]:
+    """LoRA adapters are served as models. Each is given as NAME=PATH or as JSON."""
+    names = []
+    for module in flag_texts(workers, "lora-modules"):
+        try:
+            names.append(str(json.loads(module)["name"]))
+        except (ValueError, KeyError, TypeError):
+            names.append(module.partition("=")[0])
+    return names
+
+
+def _serve(layout: Layout, worker: Worker, rank: int, folder: Path) -> list[str]:
+    model, own = layout.server.model, worker.settings
+    assert model
+    argv = ["vllm", "serve", model.source]
+    defaults: dict[str, object] = {} if model.source == model else {"served-model-name": model}
+    if not rank:
+        argv += ["--host", layout.host(worker), "--port", str(worker.ports[0])]
+        defaults["enable-prompt-tokens-details"] = True  # replies then count their cached tokens
+    if own.config:
+        argv += ["--config", str(folder / f"{worker.role}.yaml")]
+    args = unless_given(own, defaults) | own.args
+    return argv + vllm_flags.worker_flags(layout, worker, rank, args)
+
+
+def _router(layout: Layout) -> Process:
+    prefill = [part for url in layout.urls("prefill") for part in ("--prefill", url)]
+    return router.process(layout, ["vllm-router"], ["--vllm-pd-disaggregation", *prefill])
