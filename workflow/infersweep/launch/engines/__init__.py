@@ -5,7 +5,7 @@ from infersweep.config.passthrough import refuse_managed
 from infersweep.config.server import Server, Workers
 from infersweep.errors import SettingError
 from infersweep.launch.deployment import Engine
-from infersweep.launch.engines.checks import written_workers
+from infersweep.launch.engines.checks import refuse_gpus_by_role, written_workers
 from infersweep.launch.engines.command import Command
 from infersweep.launch.engines.dynamo import Dynamo
 from infersweep.launch.engines.external import External
@@ -50,6 +50,7 @@ def check_server(settings: PointSettings) -> None:
                 )
         refuse_managed(workers.args, engine.managed_flags, f"{key}.args")
     _check_sizes(server)
+    refuse_gpus_by_role(server)
     if settings.load.client == "offline" and server.engine != "vllm":
         raise SettingError("load.client", f"`offline` runs vllm only, not {server.engine}")
     engine.check(settings)

@@ -54,20 +54,13 @@ def refuse_idle_router(server: Server) -> None:
         )
 
 
-def refuse_unplaceable(pools: Sequence[Pool], gpus_per_node: int | None) -> None:
-    """For engines that run one process per node, each with the same number of GPUs."""
-    _refuse_uneven_spans(pools, gpus_per_node)
-    placement = place(pools, gpus_per_node)
-    if len(placement.workers) == 1 and placement.needs.nodes == 1:
-        return
-    for pool in pools:
-        for name in _VISIBILITY:
-            if pool.gpus_each and pool.settings.env.get(name):
-                raise SettingError(
-                    f"{key_of(pool)}.env.{name}",
-                    "infersweep deals the GPUs out to these workers; to choose which, set this "
-                    "variable where you start infersweep",
-                )
+def refuse_gpus_by_role(server: Server) -> None:
+    for key, workers in list(written_workers(server))[1:]:
+        for name in filter(workers.env.get, _VISIBILITY):
+            raise SettingError(
+                f"{key}.env.{name}",
+                "infersweep deals the GPUs out to the roles; list them all in `server.env`",
+            )
 
 
 def check_config(server: Server, managed: Mapping[str, str]) -> None:
@@ -82,7 +75,7 @@ def check_config(server: Server, managed: Mapping[str, str]) -> None:
                 )
 
 
-def _refuse_uneven_spans(pools: Sequence[Pool], gpus_per_node: int | None) -> None:
+def refuse_uneven_spans(pools: Sequence[Pool], gpus_per_node: int | None) -> None:
     for pool in pools:
         for worker in place([pool], gpus_per_node).workers[:1]:
             if len({len(slot.gpus or ()) for slot in worker.slots}) > 1:

@@ -63,7 +63,6 @@ class Dynamo(Engine):
             raise SettingError("server.speedup", "only mock workers have one; set `worker: mock`")
         else:
             vllm_flags.check(server, settings.cluster.gpus_per_node)
-            checks.refuse_unplaceable(_pools(server), settings.cluster.gpus_per_node)
 
     def needs(self, server: Server, cluster: Cluster) -> Needs:
         return place(_pools(server), cluster.gpus_per_node).needs

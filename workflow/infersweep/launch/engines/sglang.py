@@ -58,7 +58,7 @@ class Sglang(Engine):
         server = settings.server
         checks.require_model(server)
         checks.check_config(server, _MANAGED)
-        checks.refuse_unplaceable(_pools(server), settings.cluster.gpus_per_node)
+        checks.refuse_uneven_spans(_pools(server), settings.cluster.gpus_per_node)
         router.check(server)
         workers = _pools(server)[0].settings
         name = _name(server, workers)

@@ -70,7 +70,7 @@ def check(server: Server, gpus_per_node: int | None) -> None:
         if server.roles:
             _given_kv_transfer(pool.settings, key)
     if not any(uses_ray(pool.settings) for pool in pools(server)):
-        checks.refuse_unplaceable(pools(server), gpus_per_node)
+        checks.refuse_uneven_spans(pools(server), gpus_per_node)
     elif server.roles or server.replicas > 1 or server.engine != "vllm":
         raise SettingError(
             "server.args.distributed-executor-backend",
