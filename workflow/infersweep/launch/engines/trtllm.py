@@ -176,7 +176,7 @@ def _worker(settings: PointSettings, where: Setting, layout: Layout, worker: Wor
     env: dict[str, str | None] = {"UCX_TLS": None, **_NO_TELEMETRY}
     if len({layout.nodes[slot.node].interface for slot in worker.slots}) == 1:
         env |= peer_env(layout.nodes[worker.node])
-    env |= _mode_env(settings, worker.role) | _nsys_env(settings, worker.role)
+    env |= _mode_env(settings, worker.role)
     process = layout.worker_process(worker, argv, env, metrics=False)
     if worker.settings.config.get("return_perf_metrics"):
         process = replace(process, metrics_url=layout.url_of(worker) + _METRICS_PATH)
@@ -196,16 +196,6 @@ def _mode_env(settings: PointSettings, role: str) -> dict[str, str]:
             "TLLM_BENCHMARK_REQ_QUEUES_SIZE": str(streams_each),
         }
     return {}
-
-
-def _nsys_env(settings: PointSettings, role: str) -> dict[str, str]:
-    env = {}
-    for profiler in settings.observe.profilers:
-        if profiler.kind == "nsys":
-            env |= {"TLLM_PROFILE_RECORD_GC": "1", "TLLM_NVTX_DEBUG": "1"}
-            if role in profiler.ranges:
-                env["TLLM_PROFILE_START_STOP"] = profiler.ranges[role]
-    return env
 
 
 def _router_config(layout: Layout) -> dict[str, Any]:
