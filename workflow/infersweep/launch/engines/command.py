@@ -62,7 +62,7 @@ class Command(Engine):
         process = lone_process(server, map(filled, _argv(server)), port)
         env = {name: value and filled(value) for name, value in process.env.items()}
         process = replace(process, env=env, detaches=server.detaches)
-        model = settings.load.model or server.model.source
+        model = server.model.source
         key = api_key(settings.load, *flag_texts(server, "api-key"))
         endpoint = Endpoint(f"http://{LOOPBACK}:{port}", model, api_key=key)
         return Deployment(endpoint, (process,), ports=(port,))

@@ -78,7 +78,7 @@ class Dynamo(Engine):
                 model = index * len(names) // len(layout.placement.with_role(role))
                 ranks = range(len(worker.slots))
                 processes += [_worker(layout, worker, rank, model, where) for rank in ranks]
-        endpoint = Endpoint(layout.url, settings.load.model or names[0], _DIALECT)
+        endpoint = Endpoint(layout.url, names[0], _DIALECT)
         probes = [_all_workers_probe(layout, name) for name in names]
         refusal = FatalLine(
             "frontend",

@@ -35,7 +35,7 @@ class External(Engine):
         server = settings.server
         assert server.url
         url = server.url.rstrip("/").removesuffix("/v1")
-        model = settings.load.model or str(server.model)
+        model = str(server.model)
         endpoint = Endpoint(url, model, api_key=api_key(settings.load))
         return Deployment(endpoint, outside_metrics_urls={"server": f"{url}/metrics"})
 

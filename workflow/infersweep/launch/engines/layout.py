@@ -82,6 +82,8 @@ class Layout:
         argv: Iterable[str],
         env: Mapping[str, str | None],
         rank: int = 0,
+        *,
+        metrics: bool = True,
     ) -> Process:
         """The worker's process on the `rank`th of its nodes. The user's `env` outranks ours."""
         is_alone = len(self.workers) == 1 and not self.spans_nodes
@@ -92,7 +94,7 @@ class Layout:
             role=worker.role,
             slots=(Slot() if is_alone else worker.slots[rank],),
             cpus=worker.settings.cpus,
-            metrics_url=f"{self.url_of(worker)}/metrics" if not rank else None,
+            metrics_url=f"{self.url_of(worker)}/metrics" if metrics and not rank else None,
         )
 
     def router_process(

@@ -138,7 +138,7 @@ def _serve(layout: Layout, worker: Worker, rank: int, folder: Path) -> list[str]
     model, own = layout.server.model, worker.settings
     assert model
     argv = ["vllm", "serve", model.source]
-    defaults: dict[str, object] = {} if model.source == model else {"served-model-name": model}
+    defaults: dict[str, object] = {"served-model-name": model}
     if not rank:
         argv += ["--host", layout.host(worker), "--port", str(worker.ports[0])]
         defaults["enable-prompt-tokens-details"] = True  # replies then count their cached tokens
