@@ -72,7 +72,7 @@ def comparison_failures(comparison: "Comparison", gate: Gate) -> Iterator[str]:
 def _incomplete(study: "Study") -> Iterator[str]:
     points = [p for row in study.compared.values() for cell in row.values() for p in cell.points]
     if unusable := sum(not point.valid for point in points):
-        yield f"{unusable:,} of the {len(points):,} results that the gate needs are invalid or absent"
+        yield f"{unusable:,} of the {len(points):,} results are invalid or absent"
 
 
 def _accuracy_failures(study: "Study", limits: AccuracyGate) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Charts: which ones to draw, their Vega-Lite specifications, and SVG."""

@@ -1,0 +1,173 @@
+"""Vega-Lite specifications. Each takes plain rows, with a `tip` that describes the mark."""
+
+from collections.abc import Sequence
+
+from infersweep.report.charts.drawing import FAINT, HEIGHT, INK, WIDTH, Palette, Spec
+
+_TIP = {"description": {"field": "tip"}}
+_DOT = {"type": "point", "filled": True, "size": 55, "opacity": 1}
+_LOG_ABOVE = 12  # values that span a greater factor than this get a logarithmic axis
+_MOST_TICKS = 12
+
+
+def against_load(
+    rows: list[Spec], load_title: str, y: Spec, palette: Palette, threshold: float | None = None
+) -> Spec:
+    """Rows: variant, load, value, low, high, knee."""
+    loads = sorted({row["load"] for row in rows})
+    x = _quantity("load", load_title, {"nice": False, "zero": False, "padding": 14})
+    if loads[-1] > 4 * loads[0] > 0:
+        x["scale"]["type"] = "log"
+    if len(loads) <= _MOST_TICKS:
+        x["axis"] = {"values": loads, "format": ",~g", "labelOverlap": "greedy"}
+    place, colour = {"x": x, "y": y}, {"color": palette.colour()}
+    layers = [
+        *_no_change("y", threshold),
+        _layer({"type": "line", "strokeWidth": 1.8}, place, colour, {"strokeDash": palette.dash()}),
+        _interval(place, "y", colour),
+        {
+            "transform": [{"filter": "datum.knee"}],
+            **_layer({"type": "point", "size": 300, "strokeWidth": 1.2}, place, colour),
+        },
+        _layer(_DOT, place, colour, {"shape": palette.shape()}, _TIP),
+    ]
+    return _chart(rows, layers)
+
+
+def by_row(rows: list[Spec], x: Spec, palette: Palette, threshold: float | None = None) -> Spec:
+    """Rows: row, variant, value, low, high. Bars from zero, or dots about a threshold band."""
+    names = list({row["row"]: None for row in rows})
+    grouped = len(names) < len(rows)
+    axis = {"title": None, "ticks": False, "domain": False, "labelPadding": 8, "labelColor": INK}
+    scale = {"type": "band", "paddingInner": 0.25, "paddingOuter": 0.15}
+    y = {"field": "row", "type": "nominal", "sort": names, "axis": axis, "scale": scale}
+    place: Spec = {"x": x, "y": y}
+    if grouped:
+        place["yOffset"] = {"field": "variant", "sort": list(palette.variants)}
+    legend = any(row["row"] != row["variant"] for row in rows)
+    colour = {"color": palette.colour(legend)}
+    if threshold is None:
+        layers = [_layer({"type": "bar"}, place, colour, _TIP), _interval(place, "x", {})]
+    else:
+        dots = _layer(_DOT, place, colour, {"shape": palette.shape(legend)}, _TIP)
+        layers = [*_no_change("x", threshold), _interval(place, "x", colour), dots]
+    lanes = len({row["variant"] for row in rows}) if grouped else 1
+    return _chart(rows, layers) | {"height": max(50, len(names) * (12 + 12 * lanes))}
+
+
+def pareto(rows: list[Spec], x_title: str, y_title: str, palette: Palette) -> Spec:
+    """Rows: variant, x, y, own (on the variant's frontier), best (on the overall one), load."""
+    place = {"x": _quantity("x", x_title, {"zero": True}), "y": _quantity("y", y_title, {})}
+    colour = {"color": palette.colour()}
+    halo = {"type": "line", "strokeWidth": 9, "color": "#e3e8ee", "strokeCap": "round"}
+    faded = {"opacity": {"condition": {"test": "datum.own", "value": 1}, "value": 0.35}}
+    words = {"type": "text", "dx": 8, "dy": -8, "align": "left", "fontSize": 10, "color": FAINT}
+    layers = [
+        _where("best", _layer(halo | {"strokeJoin": "round"}, place)),
+        _where("own", _layer({"type": "line"}, place, colour, {"strokeDash": palette.dash()})),
+        _layer(_DOT, place, colour, faded, {"shape": palette.shape()}, _TIP),
+        _where("best", _layer(words, place, {"text": {"field": "load"}})),
+    ]
+    return _chart(rows, layers)
+
+
+def distribution(rows: list[Spec], title: str, palette: Palette) -> Spec:
+    """Rows: variant, value, share."""
+    x = value_axis(rows, title, from_zero=False)
+    y = _quantity("share", "Requests at or below (%)", {"domain": [0, 100]})
+    order = {"order": {"field": "share"}, "strokeDash": palette.dash()}
+    line = _layer({"type": "line"}, {"x": x, "y": y, "color": palette.colour()}, order)
+    return _chart(rows, [line])
+
+
+def heat_map(rows: list[Spec], x: Spec, y: Spec, title: str, variants: Sequence[str]) -> Spec:
+    """Rows: variant, x, y, value, text. `x` and `y` give an axis's title and its order."""
+    values = [row["value"] for row in rows]
+    axis = {"ticks": False, "domain": False, "labelPadding": 6, "labelLimit": 160}
+    columns, lines = len(x["sort"]), len(y["sort"])
+    step = max(18, min(84, WIDTH // columns))
+    upright = max(map(len, x["sort"])) * 6 > step
+    place = {
+        "x": {"field": "x", "type": "ordinal", **x, "axis": axis | {"labelAngle": -45 * upright}},
+        "y": {"field": "y", "type": "ordinal", **y, "axis": axis},
+    }
+    fill = _quantity("value", title, {"scheme": "blues"}, legend={"gradientLength": 220})
+    dark = {"test": f"datum.value > {(min(values) + max(values)) / 2}", "value": "white"}
+    words = {"text": {"field": "text"}, "color": {"condition": dark, "value": INK}}
+    layers = [_layer({"type": "rect", "stroke": "white"}, place, {"fill": fill}, _TIP)]
+    if step >= 40:
+        layers.append(_layer({"type": "text", "fontSize": 11}, place, words))
+    header = {"title": None, "labels": len(variants) > 1}
+    return {
+        "data": {"values": rows},
+        "facet": {"field": "variant", "type": "nominal", "sort": list(variants), "header": header},
+        "columns": max(1, 960 // (step * columns + 20)),
+        "spec": {
+            "width": step * columns,
+            "height": (30 if lines < 12 else 18) * lines,
+            "layer": layers,
+        },
+    }
+
+
+def value_axis(rows: list[Spec], title: str, from_zero: bool = True, log: bool = True) -> Spec:
+    """Wide enough for the values and for modest intervals; a huge one is cut at the edge."""
+    values = [row["value"] for row in rows]
+    lowest = max(min(row.get("low") or row["value"] for row in rows), min(values) / 1.5)
+    highest = min(max(row.get("high") or row["value"] for row in rows), max(values) * 1.5)
+    if log and max(values) > _LOG_ABOVE * min(values) > 0:
+        domain = [lowest / 1.15, highest * 1.15]
+        steps = (1, 2, 5) if highest < 2000 * lowest else (1,)
+        ticks = [step * 10.0**power for power in range(-4, 10) for step in steps]
+        axis = {"values": [t for t in ticks if domain[0] <= t <= domain[1]], "format": ",~g"}
+        scale = {"type": "log", "domain": domain, "nice": False, "clamp": True}
+        return _quantity("value", f"{title}, log scale", scale, axis=axis)
+    domain = [0 if from_zero else lowest * 0.98, highest * 1.02 or 1]
+    return _quantity("value", title, {"domain": domain, "nice": True, "clamp": True})
+
+
+def change_axis(rows: list[Spec], title: str, threshold: float) -> Spec:
+    """For changes in per cent. It takes in the threshold's band, and cuts a huge interval."""
+    band, values = threshold * 100, [row["value"] for row in rows]
+    reach = max(10, 3 * band, *map(abs, values))
+    ends = [row[end] for row in rows for end in ("low", "high") if row[end] is not None]
+    lowest = max(min([-1.5 * band, -1, *values, *ends]), min(values) - reach, -100)
+    highest = min(max([1.5 * band, 1, *values, *ends]), max(values) + reach)
+    scale = {"domain": [min(lowest, -band), max(highest, band)], "nice": True, "clamp": True}
+    return _quantity("value", title, scale, axis={"format": "+,~g"})
+
+
+def _quantity(field: str, title: str, scale: Spec, **more: Spec) -> Spec:
+    ticks = {} if more else {"axis": {"tickCount": 6}}
+    return {"field": field, "type": "quantitative", "title": title, "scale": scale, **ticks, **more}
+
+
+def _layer(mark: Spec, *channels: Spec) -> Spec:
+    encoding = {name: channel for part in channels for name, channel in part.items()}
+    return {"mark": {**mark, "aria": "description" in encoding}, "encoding": encoding}
+
+
+def _where(flag: str, layer: Spec) -> Spec:
+    return {"transform": [{"filter": f"datum.{flag}"}], **layer}
+
+
+def _interval(place: Spec, along: str, colour: Spec) -> Spec:
+    ends = {along: {**place[along], "field": "low"}, f"{along}2": {"field": "high"}}
+    rule = _layer({"type": "rule", "strokeWidth": 1.4, "color": INK}, place, ends, colour)
+    return _where("low != null", rule)
+
+
+def _no_change(along: str, threshold: float | None) -> list[Spec]:
+    if threshold is None:
+        return []
+    once, band = {"data": {"values": [{}]}}, threshold * 100
+    edges = {along: {"datum": -band, "type": "quantitative"}, f"{along}2": {"datum": band}}
+    zero = {along: {"datum": 0, "type": "quantitative"}}
+    return [
+        once | _layer({"type": "rect", "color": "#e3e8ee", "opacity": 0.7}, edges),
+        once | _layer({"type": "rule", "color": FAINT}, zero),
+    ]
+
+
+def _chart(rows: list[Spec], layers: list[Spec]) -> Spec:
+    return {"data": {"values": rows}, "width": WIDTH, "height": HEIGHT, "layer": layers}

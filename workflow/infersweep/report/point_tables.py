@@ -1,0 +1,281 @@
+"""Tables of what was measured."""
+
+from collections import Counter
+from collections.abc import Iterator
+from urllib.parse import quote
+
+from infersweep.analysis.curves import LOAD_AXES, Curve
+from infersweep.analysis.grid import Cell, Point, Scenario, scenario_name, scenario_of, short_label
+from infersweep.analysis.metrics import origin_of
+from infersweep.analysis.study import Study
+from infersweep.launch.observation import ADVICE
+from infersweep.report.table import Column, Marked, Row, Table, number_columns, text_columns
+from infersweep.report.wording import ABSENT, figure, number, with_margin
+from infersweep.store.results import Entry, PointEntry
+
+SHORT_TITLES = {
+    "requests_per_s": "req/s",
+    "output_tokens_per_s": "output tok/s",
+    "total_tokens_per_s": "total tok/s",
+    "ttft_ms.p50": "TTFT p50 ms",
+    "ttft_ms.p99": "TTFT p99 ms",
+    "tpot_ms.p50": "TPOT p50 ms",
+    "tpot_ms.p99": "TPOT p99 ms",
+    "e2e_ms.p50": "e2e p50 ms",
+    "output_tokens_per_s_per_gpu": "output tok/s/GPU",
+    "total_tokens_per_s_per_gpu": "total tok/s/GPU",
+    "tokens_per_s_per_user": "tok/s/user",
+    "goodput_requests_per_s": "goodput req/s",
+    "slo_attainment": "within SLO",
+    "cost_per_million_output_tokens": "cost/1M output",
+    "joules_per_output_token": "J/output token",
+    "speculation_acceptance_rate": "acceptance rate",
+}
+# Left out where room is short.
+_SECONDARY = {
+    "total_tokens_per_s",
+    "e2e_ms.p50",
+    "output_tokens_per_s_per_gpu",
+    "total_tokens_per_s_per_gpu",
+    "tokens_per_s_per_user",
+    "goodput_requests_per_s",
+}
+
+
+def shown_metrics(study: Study, brief: bool = False) -> dict[str, str]:
+    """Metric -> its column's title, for those that any point has."""
+    titles = dict(SHORT_TITLES)
+    titles.setdefault(study.metric.name, study.metric.name)
+    needed = {study.metric.name, *["total_tokens_per_s"] * study.is_offline}
+    hidden = _SECONDARY - needed if brief else set()
+    return {name: title for name, title in titles.items() if name in study.present - hidden}
+
+
+def page_link(entry: Entry) -> str | None:
+    if isinstance(entry, PointEntry) and entry.record:
+        return quote(f"runs/{entry.name}/report.md")
+    return quote(f"failed/{entry.name}.json") if entry.failure else None
+
+
+def status_of(entry: Entry) -> str:
+    return f"{entry.status}, stale" if entry.stale else entry.status
+
+
+def means_table(study: Study, most: int) -> Table:
+    metrics, place = shown_metrics(study, brief=True), _Place(study)
+
+    def row(cell: Cell) -> Row:
+        return [
+            *place.cells(cell.scenario, cell.variant, cell.points),
+            _cell_status(cell),
+            *(figure(cell.mean(name), name) for name in metrics),
+        ]
+
+    columns = [*place.columns, Column("status"), *number_columns(*metrics.values())]
+    cells = (cell for variants in study.grid.values() for cell in variants.values())
+    return Table.cut("Means over valid repeats", columns, map(row, cells), most)
+
+
+def points_table(study: Study, most: int) -> Table:
+    metrics, place = shown_metrics(study, brief=True), _Place(study)
+
+    def row(point: Point) -> Row:
+        entry, record = point.entry, point.entry.record
+        requests = record.requests if record else None
+        known = requests is not None and requests.attempted is not None
+        return [
+            *place.cells(point.scenario, entry.variant, [point]),
+            str(entry.repeat),
+            Marked(status_of(entry), entry.status),
+            f"{number(requests.succeeded)}/{requests.attempted}" if requests and known else ABSENT,
+            *(figure(point.values.get(name), name) for name in metrics),
+            number(record.metrics.duration_s if record else None),
+            Marked(entry.name, link=page_link(entry)),
+        ]
+
+    columns = [
+        *place.columns,
+        Column("repeat", numeric=True),
+        Column("status"),
+        *number_columns("requests ok", *metrics.values(), "duration s"),
+        Column("folder"),
+    ]
+    return Table.cut("Points", columns, map(row, study.points), most)
+
+
+def pivot_table(study: Study, most: int) -> Table:
+    """An offline run's scenarios by variant."""
+    variants, grid = study.results.variants, study.grid if study.is_offline else {}
+
+    def row(scenario: Scenario, cells: dict[str, Cell]) -> Row:
+        labels = dict(scenario)
+        return [
+            *([str(labels.get(axis, "")) for axis in study.axes] or [_model(cells)]),
+            *(
+                number(cells[name].mean("output_tokens_per_s")) if name in cells else ABSENT
+                for name in variants
+            ),
+        ]
+
+    columns = [
+        *text_columns(*map(short_label, study.axes or ["model"])),
+        *number_columns(*variants),
+    ]
+    rows = (row(scenario, cells) for scenario, cells in grid.items())
+    return Table.cut("Output tokens/s, without prompt tokens", columns, rows, most)
+
+
+def capacity_table(study: Study, most: int) -> Table:
+    """What each search found, or where each curve bends and leaves the SLO."""
+    extras = {
+        name: SHORT_TITLES[name]
+        for name in (
+            "output_tokens_per_s",
+            "output_tokens_per_s_per_gpu",
+            "tokens_per_s_per_user",
+            "cost_per_million_output_tokens",
+        )
+        if name in study.present
+    }
+    if study.searched:
+        return _search_table(study, study.searched, extras, most)
+    has_slo = any(point.slo for point in study.measured)
+
+    def rows(curve: Curve) -> Iterator[Row]:
+        within = curve.highest_within_slo
+        chosen = within if has_slo else curve.knee
+        if chosen is not None or has_slo:
+            cell = curve.cells.get(chosen or 0)
+            yield [
+                curve.variant,
+                scenario_name(curve.setting),
+                *(_load(load, curve.axis) for load in [curve.knee, *[within] * has_slo]),
+                *(figure(cell.mean(name) if cell else None, name) for name in extras),
+            ]
+
+    titles = ["knee", *["highest load within SLO"] * has_slo, *extras.values()]
+    note = f"The figures are those at the {'highest load within the SLO' if has_slo else 'knee'}."
+    columns = [*text_columns("variant", "setting"), *number_columns(*titles)]
+    return Table.cut("Capacity", columns, (r for c in study.curves for r in rows(c)), most, note)
+
+
+def accuracy_table(study: Study, most: int) -> Table:
+    speeds: dict[str, list[tuple[Scenario, float]]] = {}
+    for scenario, cells in study.compared.items() if study.scores else ():
+        for variant, cell in cells.items():
+            if (mean := cell.mean("output_tokens_per_s")) is not None:
+                speeds.setdefault(variant, []).append((scenario, mean))
+    rows = (
+        [
+            score.variant,
+            scenario_name(score.scenario),
+            score.task,
+            f"{score.value:.4f}",
+            "" if score.drop is None else f"{0 - score.drop:+.4f}",
+            number(
+                max(
+                    (v for s, v in speeds.get(score.variant, ()) if set(score.scenario) <= set(s)),
+                    default=None,
+                )
+            ),
+        ]
+        for score in study.scores
+    )
+    columns = [
+        *text_columns("variant", "setting", "task"),
+        *number_columns("score", "against baseline", "peak output tok/s"),
+    ]
+    return Table.cut("Accuracy beside speed", columns, rows, most, rest="accuracy/")
+
+
+def problems_table(study: Study, most: int) -> Table:
+    """Failed, skipped, invalid and stale results. Repeats with one cause share a row."""
+    groups: dict[tuple[str, Scenario, str, str], list[Entry]] = {}
+    for entry in study.entries:
+        if cause := cause_of(entry):
+            key = (entry.variant, scenario_of(entry.labels), status_of(entry), cause)
+            groups.setdefault(key, []).append(entry)
+    rows = (
+        [
+            variant,
+            scenario_name(scenario),
+            ", ".join(str(entry.repeat) for entry in entries),
+            Marked(status, entries[0].status, page_link(entries[0])),
+            cause,
+        ]
+        for (variant, scenario, status, cause), entries in groups.items()
+    )
+    columns = text_columns("variant", "scenario", "repeat", "status", "cause")
+    return Table.cut("Failed, skipped, invalid and stale", columns, rows, most)
+
+
+def cause_of(entry: Entry) -> str:
+    causes = []
+    if entry.failure and entry.status in ("failed", "skipped"):
+        causes.append(entry.failure.error)
+    if isinstance(entry, PointEntry) and entry.record and entry.status == "invalid":
+        findings = entry.record.validity.findings
+        causes += [f"{f.code}: {f.message}" for f in findings if f.code not in ADVICE]
+    return " ".join([*causes, *filter(None, [entry.stale])])
+
+
+class _Place:
+    """The columns that say which point a row is about."""
+
+    def __init__(self, study: Study) -> None:
+        self.axes = study.axes
+        self.has_variants = len(study.results.variants) > 1 or not study.axes
+        self.has_origins = len(study.origins) > 1
+        titles = [*["variant"] * self.has_variants, *["origin"] * self.has_origins]
+        self.columns = text_columns(*map(short_label, self.axes), *titles)
+
+    def cells(self, scenario: Scenario, variant: str, points: list[Point]) -> list[str]:
+        labels = dict(scenario)
+        origins = sorted({origin_of(point.record) for point in points if point.entry.record})
+        return [
+            *(str(labels.get(axis, "")) for axis in self.axes),
+            *[variant] * self.has_variants,
+            *[", ".join(origins)] * self.has_origins,
+        ]
+
+
+def _search_table(study: Study, axis: str, extras: dict[str, str], most: int) -> Table:
+    ends: dict[tuple[Scenario, str], list[str]] = {}
+    for search in study.results.searches:
+        record, end = search.record, str(search.status)
+        if record:
+            end = "none" if record.best is None else f"{'≥' * record.at_limit}{record.best:g}"
+        ends.setdefault((scenario_of(search.labels), search.variant), []).append(end)
+    rows = (
+        [
+            variant,
+            scenario_name(scenario),
+            with_margin(cell.estimate("capacity"), "capacity"),
+            ", ".join(ends[scenario, variant]),
+            *(figure(cell.mean(name), name) for name in extras),
+        ]
+        for scenario, cells in study.compared.items()
+        for variant, cell in cells.items()
+    )
+    titles = [f"highest {short_label(axis)} within SLO", "by repeat", *extras.values()]
+    columns = [*text_columns("variant", "setting"), *number_columns(*titles)]
+    note = "The figures are those at each search's best probe."
+    return Table.cut("Capacity", columns, rows, most, note, "searches/")
+
+
+def _cell_status(cell: Cell) -> Marked:
+    counts = Counter(point.entry.status for point in cell.points)
+    worst = next((status for status in counts if status != "done"), "done")
+    parts = [f"{count} {status}" for status, count in counts.items()]
+    stale = ["stale"] * any(point.entry.stale for point in cell.points)
+    return Marked(", ".join([*(parts if len(cell.points) > 1 else counts), *stale]), worst)
+
+
+def _load(load: float | None, axis: str) -> str:
+    return "none" if load is None else f"{load:g} {LOAD_AXES[axis]}"
+
+
+def _model(cells: dict[str, Cell]) -> str:
+    records = (p.entry.record or p.entry.failure for cell in cells.values() for p in cell.points)
+    models = {(r.settings.get("server") or {}).get("model"): None for r in records if r}
+    return ", ".join(str(model) for model in models if model) or "all"
