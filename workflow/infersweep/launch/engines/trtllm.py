@@ -177,9 +177,9 @@ def _worker(settings: PointSettings, where: Setting, layout: Layout, worker: Wor
     if len({layout.nodes[slot.node].interface for slot in worker.slots}) == 1:
         env |= peer_env(layout.nodes[worker.node])
     env |= _mode_env(settings, worker.role)
-    process = layout.worker_process(worker, argv, env, metrics=False)
-    if worker.settings.config.get("return_perf_metrics"):
-        process = replace(process, metrics_url=layout.url_of(worker) + _METRICS_PATH)
+    has_metrics = worker.settings.config.get("return_perf_metrics")
+    metrics_url = layout.url_of(worker) + _METRICS_PATH if has_metrics else None
+    process = replace(layout.worker_process(worker, argv, env), metrics_url=metrics_url)
     return replace(process, slots=worker.slots, task_per_gpu=True) if as_ranks else process
 
 
