@@ -30,6 +30,11 @@ def test_the_router_learns_each_prefill_workers_bootstrap_port():
     ) in line(processes["router"])
 
 
+def test_token_ids_are_sent_to_a_server_but_not_through_the_router():
+    assert described(SGLANG).endpoint.dialect.takes_token_ids
+    assert not described({**SGLANG, "replicas": 2}).endpoint.dialect.takes_token_ids
+
+
 def test_without_prefill_workers_the_decode_workers_do_it_all():
     processes = by_name(described({**SGLANG, "roles": {"prefill": {"replicas": 0}}}))
     assert not any("disaggregation" in line(process) for process in processes.values())

@@ -22,7 +22,6 @@ from infersweep.launch.engines.layout import NO_TELEMETRY, Layout, config_files,
 from infersweep.launch.placement import Pool, Worker, place, pools_of
 from infersweep.launch.process import Process
 
-_DIALECT = Dialect(takes_token_ids=True, takes_min_tokens=True, reset_cache_path="/flush_cache")
 _PORTS_EACH = 3  # HTTP, the ranks' rendezvous, a prefill worker's bootstrap server
 _DATA_PARALLEL = (*abbreviations("dp-size", "dp"), *abbreviations("data-parallel-size", "data-p"))
 _MANAGED = {
@@ -82,7 +81,12 @@ class Sglang(Engine):
             processes.append(_router(layout))
         first = layout.workers[0].settings
         key = api_key(settings.load, *flag_texts(first, "api-key"))
-        endpoint = Endpoint(layout.url, _name(server, first), _DIALECT, key)
+        dialect = Dialect(
+            takes_token_ids=not layout.routed,  # its router answers 422 to them
+            takes_min_tokens=True,
+            reset_cache_path="/flush_cache",
+        )
+        endpoint = Endpoint(layout.url, _name(server, first), dialect, key)
         files = config_files(layout, where.folder)
         return layout.deployment(endpoint, processes, router.probes(layout), files)
 

@@ -7,7 +7,7 @@ from infersweep.config.server import Server
 from infersweep.launch.deployment import Deployment, Engine, Needs, Setting
 from infersweep.launch.endpoint import Dialect, Endpoint
 from infersweep.launch.engines import checks
-from infersweep.launch.engines.flags import flag_texts, hides_gpus
+from infersweep.launch.engines.flags import api_key, flag_texts, hides_gpus
 from infersweep.launch.engines.layout import LOOPBACK, lone_deployment, lone_port, lone_process
 
 # It refuses `ignore_eos`. An end token that can't be generated has the same effect.
@@ -31,7 +31,8 @@ class Transformers(Engine):
         server, port = settings.server, lone_port(settings.server, where)
         argv = ["transformers", "serve", _name(server), "--host", LOOPBACK, "--port", str(port)]
         process = lone_process(server, [*argv, *as_flags(server.args)], port, has_metrics=False)
-        endpoint = Endpoint(f"http://{LOOPBACK}:{port}", _name(server), _DIALECT)
+        key = api_key(settings.load)
+        endpoint = Endpoint(f"http://{LOOPBACK}:{port}", _name(server), _DIALECT, key)
         return lone_deployment(endpoint, process, port)
 
 
