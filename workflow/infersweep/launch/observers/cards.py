@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 ROOT = Path("/")  # of /sys and /dev
+_IN_USE_FROM_MB = 32
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class CardState:
     memory_mb: float | None
     power_w: float | None
     energy_j: float | None  # a counter
-    pids: frozenset[int] | None  # its compute processes, as the host numbers them
+    pids: list[int] | None  # its compute processes, as the host numbers them
 
 
 class Card(Protocol):
@@ -48,6 +49,8 @@ class NvidiaCard:
 
     def read(self) -> CardState:
         nvml = self._nvml
+        if self._ask(nvml.nvmlDeviceGetMigMode, lambda current_and_next: current_and_next[0]):
+            return CardState(None, None, None, None, None)  # its figures are not one slice's
         return CardState(
             use=self._ask(nvml.nvmlDeviceGetUtilizationRates, lambda rates: rates.gpu / 100),
             memory_mb=self._ask(nvml.nvmlDeviceGetMemoryInfo, lambda memory: memory.used / 1e6),
@@ -55,7 +58,7 @@ class NvidiaCard:
             energy_j=self._ask(nvml.nvmlDeviceGetTotalEnergyConsumption, lambda mj: mj / 1000),
             pids=self._ask(
                 nvml.nvmlDeviceGetComputeRunningProcesses,
-                lambda processes: frozenset(process.pid for process in processes),
+                lambda processes: [process.pid for process in processes],
             ),
         )
 
@@ -96,17 +99,17 @@ class AmdCard:
             pids=self._pids(),
         )
 
-    def _pids(self) -> frozenset[int] | None:
+    def _pids(self) -> list[int] | None:
         try:
             folders = list((ROOT / "sys/class/kfd/kfd/proc").iterdir())
         except OSError:
             return None
         # ROCm opens every card that a process can see, and puts a few pages on each.
-        return frozenset(
+        return [
             int(folder.name)
             for folder in folders
-            if (_number(folder / f"vram_{self._gpu_id}", 1e6) or 0) >= 32
-        )
+            if (_number(folder / f"vram_{self._gpu_id}", 1e6) or 0) >= _IN_USE_FROM_MB
+        ]
 
 
 @cache

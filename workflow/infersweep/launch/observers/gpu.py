@@ -1,149 +1,188 @@
 """Use, memory, power and energy of the GPUs that a launch runs on, and who else is on them."""
 
-import os
+from dataclasses import dataclass
 from itertools import pairwise
 
+import psutil
+
 from infersweep.launch.observation import Finding
-from infersweep.launch.observers.cards import Card, CardState, all_cards, visible_cards
+from infersweep.launch.observers.cards import all_cards
+from infersweep.launch.observers.node_gpus import Gpu, ThisNode, other_node
 from infersweep.launch.observers.observer import Notes, Observer, Subject, Window, mean_and_max
+from infersweep.launch.observers.processes import own_pids
 from infersweep.launch.observers.sampler import TOO_SHORT, Sampler
-from infersweep.launch.observers.tenants import Tenants
+from infersweep.launch.observers.tenants import Tenant, age_s, strangers
 
 _GAUGES = {
     "use": ("gpu_use", "share"),
     "memory_mb": ("gpu_memory", "MB"),
     "power_w": ("gpu_power", "W"),
 }
-# Cards update their power and energy only every 0.1 s or so.
-_SHORTEST_FOR_ENERGY_S = 1
+_SHORTEST_FOR_ENERGY_S = 1  # cards update their power and energy only every 0.1 s or so
+_IDLE_MEMORY_MB = 1000
 
 
-class GpuObserver(Observer):
-    def __init__(self, subject: Subject, window: Window) -> None:
-        super().__init__(subject, window)
-        self._tenants = Tenants(subject.handles)
-        self._sampler = Sampler(self._read, window, subject.observe.interval_s)
+@dataclass(frozen=True)
+class Track:
+    """One GPU's readings."""
 
-    def wait_until_ready(self) -> None:
-        self._sampler.wait_until_ready()
+    name: str
+    sampler: Sampler[list[Gpu]]
+    at: int  # in each reading
 
-    def stop(self) -> None:
-        self._sampler.join()
+    @property
+    def history(self) -> list[Gpu]:
+        return [reading.value[self.at] for reading in self.sampler.readings]
 
-    def report(self, notes: Notes) -> None:
-        if not self._sampler.readings:
-            notes.missed("gpu", self._sampler.error)
-        elif not all_cards():
-            notes.missed("gpu", "this machine has no NVIDIA or AMD GPU that can be read")
-        elif cards := self._used_cards():
-            self._report_totals(notes, [self._report_card(notes, card) for card in cards])
-            self._report_strangers(notes, cards)
-        else:
-            notes.missed("gpu", "the launch can't be traced to any GPU of this machine")
+    @property
+    def tenants(self) -> list[Tenant]:
+        return list(dict.fromkeys(tenant for gpu in self.history for tenant in gpu.tenants or ()))
 
-    def _read(self) -> dict[int, CardState]:
-        states = {card.index: card.read() for card in all_cards()}
-        self._tenants.meet(pid for state in states.values() for pid in state.pids or ())
-        return states
+    @property
+    def is_occupied(self) -> bool:
+        states = (gpu.state for gpu in self.history)
+        return any(state.pids or (state.memory_mb or 0) > _IDLE_MEMORY_MB for state in states)
 
-    def _pids_on(self, card: Card) -> set[int]:
-        return {pid for r in self._sampler.readings for pid in r.value[card.index].pids or ()}
+    def gauge(self, field: str) -> list[tuple[float, float]]:
+        states = ((r.t_s, r.value[self.at].state) for r in self.sampler.within.values())
+        return [(t, value) for t, state in states if (value := getattr(state, field)) is not None]
 
-    def _used_cards(self) -> list[Card]:
-        """By the best evidence that there is: our processes on them, placement, or elimination."""
-        subject, tenants = self.subject, self._tenants
-        if not subject.handles and subject.metrics_urls:  # someone else's server, anywhere
-            return []
-        seen = [card for card in all_cards() if tenants.ours_among(self._pids_on(card))]
-        placed = self._placed_cards()
-        if seen and len(seen) >= len(placed or ()) and subject.allocation.scheduler != "ray":
-            return seen
-        visible = visible_cards(os.environ) or []
-        if placed:
-            return placed
-        if tenants.comparable:
-            pool = all_cards() if subject.allocation.scheduler == "ray" else visible
-            return [card for card in pool if tenants.maybe_ours_among(self._pids_on(card))]
-        return visible if len(visible) == subject.gpu_count else []
-
-    def _placed_cards(self) -> list[Card] | None:
-        """Those that placement gave the workers on this node; None if it left that open."""
-        given = visible_cards(os.environ)
-        placed: dict[int, Card] = {}
-        for process in (handle.process for handle in self.subject.handles):
-            for slot in process.slots:
-                if slot.node or process.role == "router":
-                    continue
-                chooses_itself = any(name.endswith("_VISIBLE_DEVICES") for name in process.env)
-                if slot.gpus is None or given is None or chooses_itself:
-                    return None
-                if any(gpu >= len(given) for gpu in slot.gpus):
-                    return None
-                placed |= {given[gpu].index: given[gpu] for gpu in slot.gpus}
-        return list(placed.values())
-
-    def _report_card(self, notes: Notes, card: Card) -> dict[str, float]:
-        source, figures = f"gpu-{card.index}", {}
-        for field, (name, unit) in _GAUGES.items():
-            states = ((r.t_s, r.value[card.index]) for r in self._sampler.within.values())
-            points = [(t, v) for t, state in states if (v := getattr(state, field)) is not None]
-            notes.plot(name, source, unit, points)
-            figures |= mean_and_max(field, [value for _, value in points])
-        if (energy_j := self._energy_j(card)) is not None:
-            figures |= {"energy_j": energy_j, "power_w_mean": energy_j / self.window.duration_s}
-        notes.detail("gpu", source, figures)
-        return figures
-
-    def _energy_j(self, card: Card) -> float | None:
-        first, last = self._sampler.first, self._sampler.last
+    def energy_j(self) -> float | None:
+        first, last = self.sampler.first, self.sampler.last
         if not first or not last or last.t_s < _SHORTEST_FOR_ENERGY_S:
             return None
-        before, after = first.value[card.index].energy_j, last.value[card.index].energy_j
+        before, after = first.value[self.at].state.energy_j, last.value[self.at].state.energy_j
         if before is not None and after is not None and after > before:
             return after - before
-        within = ((r.t_s, r.value[card.index].power_w) for r in self._sampler.within.values())
-        powers = [(t_s, watts) for t_s, watts in within if watts is not None]
-        if not powers:
+        if not (powers := self.gauge("power_w")):
             return None
         # The readings at the edges see an idle card, so the nearest within stand in for them.
         powers = [(0, powers[0][1]), *powers, (last.t_s, powers[-1][1])]
         return sum((t1 - t0) * (w0 + w1) / 2 for (t0, w0), (t1, w1) in pairwise(powers))
 
+
+class GpuObserver(Observer):
+    def __init__(self, subject: Subject, window: Window) -> None:
+        super().__init__(subject, window)
+        self._workers = [h.process for h in subject.handles if h.process.role != "router"]
+        self._nodes = sorted({slot.node for worker in self._workers for slot in worker.slots} | {0})
+        self._samplers: dict[int, Sampler[list[Gpu]]] = {}
+        allocation, interval_s = subject.allocation, subject.observe.interval_s
+        for node in self._nodes if all_cards() else ():
+            if node == 0:
+                read = ThisNode(self._our_pids, age_s(psutil.Process())).read
+            elif allocation.scheduler == "slurm" and allocation.job:
+                read = other_node(allocation.job, allocation.nodes[node].name).read
+            else:
+                continue
+            self._samplers[node] = Sampler(read, window, interval_s)
+
+    def wait_until_ready(self) -> None:
+        for sampler in self._samplers.values():
+            sampler.wait_until_ready()
+
+    def stop(self) -> None:
+        for sampler in self._samplers.values():
+            sampler.join()
+
+    def report(self, notes: Notes) -> None:
+        subject = self.subject
+        if not all_cards():
+            notes.missed("gpu", "this machine has no NVIDIA or AMD GPU that can be read")
+            return
+        if not subject.handles and subject.metrics_urls:
+            notes.missed("gpu", "the GPUs of an external server are unknown")
+            return
+        by_node = [self._used_on(node, notes) for node in self._nodes]
+        used = [track for tracks in by_node for track in tracks]
+        cards = [self._report_card(notes, track) for track in used]
+        # Ray places workers on nodes that no slot names.
+        spread_by_ray = subject.allocation.scheduler == "ray" and len(subject.allocation.nodes) > 1
+        if all(by_node) and len(used) >= (subject.gpu_count or 0) and not spread_by_ray:
+            self._report_totals(notes, cards)
+        elif used:
+            notes.missed("gpu", f"partial: {len(used)} of its GPUs were read, so there is no total")
+        _report_strangers(notes, used)
+
+    def _our_pids(self) -> set[int]:
+        return own_pids().union(*(handle.pids() for handle in self.subject.handles))
+
+    def _used_on(self, node: int, notes: Notes) -> list[Track]:
+        host, sampler = self.subject.allocation.nodes[node].name, self._samplers.get(node)
+        if not sampler or not sampler.readings:
+            notes.missed("gpu", f"{host}: {sampler.error if sampler else 'it is out of reach'}")
+            return []
+        prefix = f"{host} " if len(self._nodes) > 1 else ""
+        gpus = enumerate(sampler.readings[0].value)
+        used = self._choose(node, [Track(f"{prefix}gpu-{g.index}", sampler, at) for at, g in gpus])
+        if not used:
+            notes.missed("gpu", f"{host}: the launch can't be traced to any GPU there")
+        return used
+
+    def _choose(self, node: int, tracks: list[Track]) -> list[Track]:
+        """By the best evidence: our processes on them, placement, newcomers, or elimination."""
+        on_ray = self.subject.allocation.scheduler == "ray"
+        given = {at: track for track in tracks if (at := track.history[0].position) is not None}
+        positions = self._placement_on(node)
+        placed = [given[at] for at in sorted(positions)] if positions <= given.keys() else []
+        seen = [track for track in tracks if any(tenant.ours for tenant in track.tenants)]
+        if seen and len(seen) >= len(placed) and not on_ray:
+            return seen
+        if placed:
+            return placed
+        pool = tracks if on_ray else list(given.values())
+        if all(track.history[0].tenants is not None for track in pool):
+            pool = [t for t in pool if any(who.agent or not who.older for who in t.tenants)]
+            # With more than the launch needs, some belong to others and we can't say which.
+            return pool if len(pool) <= (self.subject.gpu_count or len(pool)) else []
+        pool = [track for track in pool if track.is_occupied]
+        return pool if len(pool) == (self.subject.gpu_count or 1) else []
+
+    def _placement_on(self, node: int) -> set[int]:
+        """Positions among the job's GPUs there; none if a worker is left to choose its own."""
+        positions: set[int] = set()
+        for worker in self._workers:
+            for slot in (slot for slot in worker.slots if slot.node == node):
+                if slot.gpus is None or any(v.endswith("_VISIBLE_DEVICES") for v in worker.env):
+                    return set()
+                positions.update(slot.gpus)
+        return positions
+
+    def _report_card(self, notes: Notes, track: Track) -> dict[str, float]:
+        figures: dict[str, float] = {}
+        for field, (name, unit) in _GAUGES.items():
+            notes.plot(name, track.name, unit, points := track.gauge(field))
+            figures |= mean_and_max(field, [value for _, value in points])
+        if (energy_j := track.energy_j()) is not None:
+            figures |= {"energy_j": energy_j, "power_w_mean": energy_j / self.window.duration_s}
+        notes.detail("gpu", track.name, figures)
+        return figures
+
     def _report_totals(self, notes: Notes, cards: list[dict[str, float]]) -> None:
         def total(figure: str) -> float | None:
             return sum(c[figure] for c in cards) if all(figure in c for c in cards) else None
 
-        subject = self.subject
-        if len(subject.allocation.nodes) > 1 or len(cards) < (subject.gpu_count or 0):
-            read = f"{len(cards)} of its GPUs, on {subject.allocation.nodes[0].name}"
-            notes.missed("gpu", f"partial: only {read}, were read, so there is no total")
-            return
         use, energy_j = total("use_mean"), total("energy_j")
         notes.headline(
             gpu_use_mean=None if use is None else use / len(cards),
             gpu_power_w_mean=total("power_w_mean"),
             energy_j=energy_j,
         )
-        if not self._sampler.within:
+        if not self._samplers[0].within:
             notes.missed("gpu", TOO_SHORT)
         elif energy_j is None and self.window.duration_s < _SHORTEST_FOR_ENERGY_S:
             notes.missed("gpu", f"energy needs a window of {_SHORTEST_FOR_ENERGY_S} s or more")
         elif energy_j is None:
             notes.missed("gpu", "no energy, since a GPU gave no power readings")
 
-    def _report_strangers(self, notes: Notes, cards: list[Card]) -> None:
-        if not self._tenants.comparable:
-            notes.missed("busy_gpu", "in a container, a GPU's processes can't be told apart")
-        elif any(self._sampler.readings[0].value[card.index].pids is None for card in cards):
-            notes.missed("busy_gpu", "the driver doesn't list a GPU's processes")
-        shared = [
-            f"GPU {card.index} with {', '.join(strangers)}"
-            for card in cards
-            if (strangers := self._tenants.strangers_among(self._pids_on(card)))
-        ]
-        if shared:
-            message = (
-                f"The server shared {' and '.join(shared)}, so its speed and energy are not its "
-                "own. Free the GPU, then measure again with `--redo invalid`."
-            )
-            notes.findings.append(Finding(code="busy_gpu", message=message))
+
+def _report_strangers(notes: Notes, used: list[Track]) -> None:
+    if any(track.history[0].tenants is None for track in used):
+        notes.missed("busy_gpu", "a GPU's processes can't be told apart here, as in a container")
+    shared = [f"{t.name} with {', '.join(names)}" for t in used if (names := strangers(t.tenants))]
+    if shared:
+        message = (
+            f"The server shared {' and '.join(shared)}, so its speed and energy are not its own. "
+            "Free the GPU, then measure again with `--redo invalid`."
+        )
+        notes.findings.append(Finding(code="busy_gpu", message=message))

@@ -1,0 +1,195 @@
+import os
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from infersweep.launch.observers import gpu, node_gpus, tenants
+from infersweep.launch.process import Allocation, Node, Slot
+from support.pretend_gpus import Nvidia, pretend_machine
+from support.watching import series, started, wait_for, watch
+
+machine = pytest.fixture(pretend_machine, autouse=True, name="machine")
+OURS, OTHER = os.getpid(), os.getppid()
+TWO_NODES = (Node("n1", "127.0.0.1"), Node("n2", "127.0.0.1"))
+
+
+@pytest.fixture(autouse=True)
+def on_the_host(monkeypatch):
+    monkeypatch.setattr(tenants, "numbers_pids_as_the_host_does", lambda: True)
+    monkeypatch.setattr(gpu, "_SHORTEST_FOR_ENERGY_S", 0)
+    job_age(monkeypatch, 1e9)
+
+
+def job_age(monkeypatch, seconds):
+    """Below zero, every process is older than the job."""
+    monkeypatch.setattr(gpu, "age_s", lambda _: seconds)
+
+
+def observe(folder, handles=None, during=lambda: None, **more):
+    handles = [started()] if handles is None else handles
+    watching = watch(folder, {"gpu": True}, handles=handles, **more)
+    with watching.window():
+        samplers = watching._running["gpu"]._samplers.values()
+        wait_for(lambda: all(sampler.within or sampler.failures for sampler in samplers))
+        during()
+    return watching.finish()
+
+
+def test_energy_is_the_rise_of_the_counters_of_the_cards_in_use(tmp_path, machine):
+    cards = machine.nvidia(
+        Nvidia(pids=[OURS], millijoules=7_000, percent=60),
+        Nvidia(pids=[OTHER], millijoules=0),
+        Nvidia(pids=[OURS], millijoules=1_000, percent=100),
+    )
+
+    def work():
+        for card in cards:
+            card.millijoules += 250_000
+
+    seen, findings = observe(tmp_path, during=work)
+    assert (seen.headline["energy_j"], seen.headline["gpu_use_mean"]) == (500, 0.8)
+    assert list(seen.details["gpu"]) == ["gpu-0", "gpu-2"]
+    assert seen.details["gpu"]["gpu-0"]["memory_mb_max"] == 100_000
+    assert set(series(tmp_path)["gpu_power", "gpu-2"]["values"]) == {500}
+    assert (findings, seen.not_captured) == ([], {})
+
+
+@pytest.mark.parametrize("power_file", ["power1_average", "power1_input"])
+def test_amd_power_is_integrated_over_the_window(tmp_path, machine, power_file):
+    machine.amd(vram={OURS: 4096})
+    machine.amd(power_file=power_file, vram={OURS: 10**11, OTHER: 4096})
+    began = time.monotonic()
+    seen, findings = observe(tmp_path, during=lambda: time.sleep(0.1))
+    assert 600 * 0.1 <= seen.headline["energy_j"] <= 600 * (time.monotonic() - began)
+    assert (seen.headline["gpu_power_w_mean"], seen.headline["gpu_use_mean"]) == (600, 0.9)
+    assert (list(seen.details["gpu"]), findings) == (["gpu-1"], [])
+
+
+def test_a_card_without_power_readings_gives_no_energy(tmp_path, machine):
+    machine.nvidia(Nvidia(pids=[OURS]), Nvidia(pids=[OURS], milliwatts=None))
+    seen, _ = observe(tmp_path)
+    assert seen.headline == {"gpu_use_mean": 0.8}
+    assert "no power" in seen.not_captured["gpu"]
+
+
+def test_a_window_too_short_for_the_sensors_gives_no_energy(tmp_path, machine, monkeypatch):
+    monkeypatch.setattr(gpu, "_SHORTEST_FOR_ENERGY_S", 3600)
+    machine.nvidia(Nvidia(pids=[OURS]))
+    seen, _ = observe(tmp_path)
+    assert "energy_j" not in seen.headline
+    assert "needs a window" in seen.not_captured["gpu"]
+
+
+def test_no_gpu_is_said_not_counted_as_zero(tmp_path):
+    seen, _ = observe(tmp_path)
+    assert (seen.headline, list(seen.not_captured)) == ({}, ["gpu"])
+
+
+def test_someone_who_joins_our_card_makes_it_busy(tmp_path, machine):
+    (card,) = machine.nvidia(Nvidia(pids=[OURS]))
+    _, (finding,) = observe(tmp_path, during=lambda: card.pids.append(OTHER))
+    assert finding.code == "busy_gpu"
+    assert f"(pid {OTHER})" in finding.message
+
+
+@pytest.mark.parametrize(("age_s", "codes"), [(1e9, []), (-60, ["busy_gpu"])])
+def test_an_unknown_process_alone_on_our_card_is_a_stranger_only_if_it_came_first(
+    tmp_path, machine, monkeypatch, age_s, codes
+):
+    job_age(monkeypatch, age_s)
+    machine.nvidia(Nvidia(pids=[OTHER]))
+    _, findings = observe(tmp_path, [started(slots=(Slot(gpus=(0,)),))])
+    assert [finding.code for finding in findings] == codes
+
+
+def test_a_card_cut_into_slices_gives_neither_figures_nor_an_alarm(tmp_path, machine):
+    machine.nvidia(Nvidia(pids=[OURS, OTHER], mig_mode=1))
+    seen, findings = observe(tmp_path)
+    assert (seen.headline, findings, list(seen.not_captured)) == ({}, [], ["gpu"])
+
+
+def test_rays_workers_are_no_strangers():
+    here = [tenants.Tenant("vllm", True, False, False), tenants.Tenant("ray::", False, True, True)]
+    assert tenants.strangers(here) == []
+
+
+def test_in_a_container_placement_finds_the_cards_and_no_alarm_is_raised(
+    tmp_path, machine, monkeypatch
+):
+    monkeypatch.setattr(tenants, "numbers_pids_as_the_host_does", lambda: False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,GPU-bb")
+    machine.nvidia(*(Nvidia(uuid=f"GPU-{x * 4}", pids=[OURS, OTHER]) for x in "abc"))
+    handles = [started(slots=(Slot(gpus=(1,)),)), started("router", role="router")]
+    seen, findings = observe(tmp_path, handles)
+    assert (list(seen.details["gpu"]), findings) == (["gpu-1"], [])
+    assert list(seen.not_captured) == ["busy_gpu"]
+
+
+@pytest.mark.parametrize(("gpu_count", "used"), [(2, ["gpu-1", "gpu-2"]), (1, [])])
+def test_without_pids_the_occupied_cards_count_only_if_their_number_fits(
+    tmp_path, machine, gpu_count, used
+):
+    machine.nvidia(Nvidia(pids=None, bytes_used=0), Nvidia(pids=None), Nvidia(pids=None))
+    seen, _ = observe(tmp_path, gpu_count=gpu_count)
+    assert list(seen.details.get("gpu", ())) == used
+    assert ("energy_j" in seen.headline) == bool(used)
+
+
+def test_an_offline_engine_in_a_container_is_on_the_card_with_a_newcomer(tmp_path, machine):
+    machine.nvidia(Nvidia(), Nvidia(pids=[OTHER]))
+    seen, findings = observe(tmp_path, [])
+    assert (list(seen.details["gpu"]), findings) == (["gpu-1"], [])
+
+
+def test_an_external_server_is_not_given_this_machines_energy(tmp_path, machine):
+    machine.nvidia(Nvidia(pids=[OTHER]))
+    seen, _ = observe(tmp_path, [], metrics_urls={"server": "unused"})
+    assert (seen.headline, seen.details) == ({}, {})
+
+
+@pytest.mark.parametrize("more", [{"gpu_count": 2}, {"allocation": Allocation("ray", TWO_NODES)}])
+def test_part_of_the_gpus_gives_no_total(tmp_path, machine, more):
+    machine.nvidia(Nvidia(pids=[OURS]))
+    seen, _ = observe(tmp_path, **more)
+    assert (seen.headline, list(seen.details["gpu"])) == ({}, ["gpu-0"])
+    assert seen.not_captured["gpu"].startswith("partial")
+
+
+def observe_two_nodes(folder, monkeypatch, srun):
+    """The other node has two cards of 300 W, and the launch uses the second."""
+    (folder / "srun").write_text(f"#!/bin/sh\n{srun}\n")
+    (folder / "srun").chmod(0o755)
+    (folder / "sitecustomize.py").write_text(
+        "from support.pretend_gpus import pretend_in_this_process as pretend\npretend(2, 300)\n"
+    )
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    monkeypatch.setenv("PYTHONPATH", f"{folder}:{Path(__file__).parents[2]}")
+    monkeypatch.setattr(node_gpus, "_ANSWER_TIMEOUT_S", 300)
+    monkeypatch.setattr("infersweep.launch.observers.sampler._LONGEST_WAIT_S", 300)
+    handles = [started(slots=(Slot(0, (0,)), Slot(1, (1,))))]
+    allocation = Allocation("slurm", TWO_NODES, job=folder.name)
+    try:
+        return observe(folder, handles, allocation=allocation)[0]
+    finally:
+        node_gpus.other_node(folder.name, "n2").close()
+
+
+def test_other_nodes_are_read_through_a_step_and_join_the_total(tmp_path, machine, monkeypatch):
+    machine.nvidia(Nvidia())
+    srun = f'while [ "$1" != "{sys.executable}" ]; do shift; done; exec "$@"'
+    seen = observe_two_nodes(tmp_path, monkeypatch, srun)
+    cards = seen.details["gpu"]
+    assert list(cards) == ["n1 gpu-0", "n2 gpu-1"]
+    assert seen.headline["energy_j"] == pytest.approx(
+        sum(c["energy_j"] for c in cards.values()), abs=1e-4
+    )
+    assert cards["n2 gpu-1"]["energy_j"] > 0
+
+
+def test_a_node_that_can_not_be_read_leaves_no_total(tmp_path, machine, monkeypatch):
+    machine.nvidia(Nvidia())
+    seen = observe_two_nodes(tmp_path, monkeypatch, "echo 'srun: error: no such job' >&2; exit 1")
+    assert (seen.headline, list(seen.details["gpu"])) == ({}, ["n1 gpu-0"])
+    assert "n2: its Slurm step failed: srun: error: no such job" in seen.not_captured["gpu"]
