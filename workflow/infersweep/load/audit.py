@@ -26,7 +26,7 @@ LOAD_SHARE = 0.9
 LATE_FLOOR_MS = 20
 # (statistic, least lag in ms, share of the latency). The mean has the wider limits, since one
 # scheduling hiccup moves it.
-LAG_LIMITS = (("p50", 2, 0.1), ("mean", 10, 0.25))
+LAG_LIMITS = (("p50", 5, 0.1), ("mean", 20, 0.25))
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def _client_saturated(point: _Point) -> str | None:
     lag, tpot = metrics.client_lag_ms, metrics.tpot_ms.p50
     if late := _material(lag, latency):
         cause = f"read replies {late[0]:.1f} ms late, against a {name} of {late[1]:.1f} ms"
-    elif lag.p50 and tpot and lag.p50 > max(tpot, LAG_LIMITS[-1][1]):
+    elif lag.p50 and tpot and lag.p50 > max(tpot, LAG_LIMITS[0][1]):
         cause = f"read replies {lag.p50:.1f} ms late, with a token every {tpot:.1f} ms"
     elif not point.load.concurrency and (late := _material(metrics.send_lag_ms, latency)):
         cause = f"sent requests {late[0]:.1f} ms late, against a {name} of {late[1]:.1f} ms"
@@ -150,7 +150,9 @@ def _rate_missed(point: _Point) -> str | None:
     if lag.mean is not None:
         if lag.mean <= max(LATE_FLOOR_MS, (1 - LOAD_SHARE) * (e2e.mean or 0)):
             return None
-        cause = f"Requests left {lag.mean:.0f} ms behind schedule on average, which no latency holds"
+        cause = (
+            f"Requests left {lag.mean:.0f} ms behind schedule on average, which no latency holds"
+        )
     else:
         # With no schedule to compare, allow for what chance does to a short run's rate.
         shape = {"constant": math.inf, "poisson": 1, "gamma": load.burstiness}[load.arrival]

@@ -1,0 +1,62 @@
+"""Seeded draws that stay the same from one Python or numpy release to the next."""
+
+import hashlib
+import json
+import math
+import random
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import NDArray
+
+from infersweep.config.load import Length, Load
+
+# Who applies a load, and how it is judged, changes no prompt.
+_NOT_WORKLOAD = frozenset(
+    {"client", "runtime", "script", "args", "env", "cpus", "model", "tokenizer"}
+    | {"max_error_rate", "max_template_tokens"}
+)
+
+
+class Draws:
+    """A stream of random numbers that depends on `key` alone."""
+
+    def __init__(self, *key: object) -> None:
+        seed = int.from_bytes(hashlib.sha256(json.dumps(key, sort_keys=True).encode()).digest())
+        self._bits = np.random.PCG64(seed)
+        self._random = random.Random(seed)
+
+    def below(self, limit: int, count: int) -> NDArray[np.uint64]:
+        return self._bits.random_raw(count) % np.uint64(limit)
+
+    def order(self, count: int) -> NDArray[np.intp]:
+        return np.argsort(self._bits.random_raw(count), kind="stable")
+
+    def length(self, length: Length) -> int:
+        return length.min + int(self._random.random() * (length.max - length.min + 1))
+
+    def gamma(self, shape: float) -> float:
+        return self._random.gammavariate(shape, 1)
+
+
+def point_key(load: Load, repeat: int) -> str:
+    """Differs between the points of a launch, and is the same on every server."""
+    settings = {key: part for key, part in load.identity().items() if key not in _NOT_WORKLOAD}
+    return json.dumps([settings, repeat], sort_keys=True)
+
+
+def arrivals(load: Load, repeat: int) -> list[float]:
+    """When each request is due under `load.rate`, in seconds from the first.
+
+    The gaps are scaled so that the whole run has exactly that rate. Otherwise chance would give
+    100 Poisson arrivals a rate that is 10% off.
+    """
+    assert load.rate is not None
+    count = load.request_count or max(1, math.ceil(round(load.rate * (load.duration_s or 0), 9)))
+    if load.arrival == "constant":
+        return [index / load.rate for index in range(count)]
+    draws = Draws("arrivals", load.seed, repeat)
+    times = [0.0, *accumulate(draws.gamma(load.burstiness) for _ in range(count))]
+    span_s = count / load.rate if load.duration_s is None else load.duration_s
+    scale = span_s / (times.pop() or 1)
+    return [time * scale for time in times]
