@@ -42,6 +42,8 @@ class Slurm(Settings):
         None, "The time limit of one block, as `sbatch --time` takes it."
     )
     exclusive: bool = setting(True, "Share the nodes with no other job.")
+    cpus_per_task: Count | None = setting(None, "CPUs per node, for a job that shares its nodes.")
+    mem_mb: Count | None = setting(None, "Memory per node; by default the partition's.")
     segment: bool = setting(False, "Pass `--segment` with the number of nodes.")
     extra_args: tuple[str, ...] = setting((), "More flags for `sbatch`.")
     setup: tuple[str, ...] = setting((), "Shell lines that each job runs first: `module load x`.")

@@ -16,6 +16,7 @@ from infersweep.launch.process import Handle, Session
 from infersweep.launch.readiness import Readiness
 
 TAIL_LINES = 25
+_RECOVERY_S = 20
 
 
 def log_tail(log: Path) -> str:
@@ -30,11 +31,31 @@ def log_tail(log: Path) -> str:
 
 @dataclass
 class RunningServer:
-    endpoint: Endpoint
+    deployment: Deployment
     handles: list[Handle] = field(default_factory=list)
     ready: bool = False
 
-    def check_alive(self) -> None:
+    @property
+    def endpoint(self) -> Endpoint:
+        return self.deployment.endpoint
+
+    def still_works(self) -> bool:
+        """Whether it is alive and generates, after a point has failed on it."""
+        with Readiness(self.deployment, _RECOVERY_S) as readiness:
+            deadline = time.monotonic() + _RECOVERY_S
+            while not self._exited() and time.monotonic() < deadline:
+                if readiness.wait(0.05):
+                    return True
+        return False
+
+    def _exited(self) -> bool:
+        return any(handle.poll() is not None for handle in self.handles)
+
+    def check_alive(self, within_s: float = 0) -> None:
+        """Raises MeasurementError, naming the process, if one has exited or does so in time."""
+        deadline = time.monotonic() + within_s
+        while time.monotonic() < deadline and self.handles and not self._exited():
+            time.sleep(0.02)
         for handle in self.handles:
             if (status := handle.poll()) is not None:
                 how = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
@@ -72,31 +93,53 @@ def serve(
     folder.mkdir(parents=True, exist_ok=True)
     for path, content in deployment.files.items():
         write_atomically(path, content)
-    server = RunningServer(deployment.endpoint)
+    server = RunningServer(deployment)
     try:
         for process in deployment.processes:
             server.handles.append(session.start(process, folder / f"{process.name}.log"))
             on_start(server.handles[-1])
-        _wait_until_ready(server, deployment, ready_timeout_s)
+        _wait_until_ready(server, ready_timeout_s)
         yield server
     finally:
         server.stop()
 
 
-def _wait_until_ready(server: RunningServer, deployment: Deployment, timeout_s: float) -> None:
-    deadline = time.monotonic() + timeout_s
-    with Readiness(deployment, timeout_s) as readiness:
+def _wait_until_ready(server: RunningServer, timeout_s: float) -> None:
+    deadline, logs_read = time.monotonic() + timeout_s, _StartUpLogs(server)
+    with Readiness(server.deployment, timeout_s) as readiness:
         while not readiness.wait(0.02):
             server.check_alive()
+            logs_read.refuse_fatal_lines()
             if readiness.refused or time.monotonic() > deadline:
                 late = [h for h in server.handles if h.process.name == readiness.waiting_for]
                 logs = [handle.log for handle in late or server.handles]
                 how_long = "" if readiness.refused else f" within {timeout_s:g} s"
                 advice = "" if readiness.refused else "; server.ready_timeout_s sets the limit"
+                who, problem = readiness.waiting_for, readiness.problem
                 raise MeasurementError(
                     "server_start",
-                    f"{readiness.waiting_for} was not ready{how_long} ({readiness.problem}){advice}",
+                    f"{who} was not ready{how_long} ({problem}){advice}",
                     log_tail(logs[0]) if logs else None,
                 )
     server.check_alive()  # so that the answer came from our server, not from one in its place
+    logs_read.refuse_fatal_lines()
     server.ready = True
+
+
+class _StartUpLogs:
+    """Looks through what is new in the logs for the lines that an engine calls fatal."""
+
+    def __init__(self, server: RunningServer) -> None:
+        logs = {handle.process.name: handle.log for handle in server.handles}
+        self.watched = [(fatal, logs[fatal.process]) for fatal in server.deployment.fatal_lines]
+        self.offsets = [0] * len(self.watched)
+
+    def refuse_fatal_lines(self) -> None:
+        for index, (fatal, log) in enumerate(self.watched):
+            text = fatal.text.encode()
+            with log.open("rb") as file:
+                file.seek(max(0, self.offsets[index] - len(text)))
+                if text in file.read():
+                    problem = f"{fatal.process}: {fatal.problem}"
+                    raise MeasurementError("server_start", problem, log_tail(log))
+                self.offsets[index] = file.tell()

@@ -32,6 +32,10 @@ class Target:
     # The merged YAML behind `settings`, to tell which line a mistake stands on.
     written: Table | None = field(default=None, compare=False, repr=False)
 
+    @property
+    def title(self) -> str:
+        return title_of(self.variant, self.labels, self.repeat, self.name)
+
     @classmethod
     def first(
         cls,
@@ -89,6 +93,15 @@ class Target:
             search=None,
             labels={**self.labels, self.search.over: number},
         )
+
+
+def title_of(variant: str, labels: Mapping[str, Any], repeat: int, name: str) -> str:
+    """A target as people read it: `ngram concurrency=8 repeat 2`."""
+    words = [variant] * (variant != "default")
+    words += [f"{path.rpartition('.')[2]}={value}" for path, value in labels.items()]
+    words += [kind for kind in ("search", "accuracy") if name.startswith(f"{kind}-")]
+    words += [f"repeat {repeat}"] * (repeat > 1)
+    return " ".join(words) or name
 
 
 def repeats_of(first: Target, repeats: int, twin: int) -> list[Target]:

@@ -72,6 +72,10 @@ class ExperimentFolder:
         """A launch's logs and generated configs."""
         return self.path / "launches" / name
 
+    def scratch(self, name: str) -> Path:
+        """A launch's caches, which go when it ends."""
+        return self.path / ".attempts" / "scratch" / name
+
     def names(self, shelf: str = "points") -> set[str]:
         try:
             files = os.listdir(self.path / shelf)  # noqa: PTH208 - far quicker than Path objects

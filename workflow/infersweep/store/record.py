@@ -95,6 +95,7 @@ class SearchRecord(Record):
     best_point: str | None
     at_limit: bool  # the highest value allowed meets it, so the true capacity is higher
     probes: list[Probed]
+    timed_out: list[float] = Field(default_factory=list)  # tried, and over the point's time limit
 
 
 class AccuracyRecord(Record):

@@ -1,0 +1,2 @@
+# This machine. Launches run one after another, whatever the number of cores.
+cores: 1

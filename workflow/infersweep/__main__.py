@@ -1,0 +1,3 @@
+from infersweep.cli.main import main
+
+main()

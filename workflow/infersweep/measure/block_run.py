@@ -1,0 +1,158 @@
+"""Works through a block: decides what to measure, and stores each outcome."""
+
+import time
+import traceback
+from collections.abc import Sequence
+from contextlib import closing, suppress
+
+from infersweep.analysis.slo import meets_slo
+from infersweep.errors import MeasurementError, UsageError
+from infersweep.launch.allocation import find_allocation
+from infersweep.measure.events import EventLog, Kind, Streaks
+from infersweep.measure.launch_run import LaunchRun
+from infersweep.measure.order import Order
+from infersweep.measure.provenance import Recorder, now
+from infersweep.measure.search import highest_passing
+from infersweep.plan.targets import Target
+from infersweep.secrecy import scrub
+from infersweep.store.folder import CorruptRecordError, ExperimentFolder, read_record
+from infersweep.store.record import FailureRecord, PointRecord, Probed, Record, SearchRecord
+
+# A probe that fails in these ways was too heavy; in any other, it says nothing of capacity.
+_OVERLOADED = frozenset({"timeout"})
+
+
+class BlockRun:
+    def __init__(self, order: Order, events: EventLog, keep_open: Sequence[int]) -> None:
+        self.order, self.events, self.keep_open = order, events, keep_open
+        self.folder = ExperimentFolder(order.results / order.block.experiment)
+        self.streaks = Streaks(order.run_folder, order.block.experiment)
+        self.recorder = Recorder(order)
+        self.cool_until = 0.0
+
+    def run(self) -> None:
+        block = self.order.block
+        try:
+            allocation = find_allocation(self.order.scheduler, block.settings.cluster, block.needs)
+        except MeasurementError as error:
+            for target in block.targets:
+                if not self.is_stored(target):
+                    self.fail(target, error, None)
+            return
+        self.recorder.allocation = allocation
+        for number, targets in enumerate(block.launches, 1):
+            name = f"{self.order.id}-{number}"
+            launch = LaunchRun(name, self.folder, self.recorder, self.events, self.keep_open)
+            with closing(launch):
+                for target in targets:
+                    self.attempt(target, launch)
+
+    def is_stored(self, target: Target) -> bool:
+        """Asked again just before measuring: this job may have been requeued."""
+        try:
+            record = read_record(self.folder.result(target.name, target.shelf), Record)
+        except (FileNotFoundError, CorruptRecordError):
+            return False
+        return target.name not in self.order.redo or record.provenance.block == self.order.id
+
+    def attempt(self, target: Target, launch: LaunchRun) -> None:
+        if self.is_stored(target):
+            return self.tell("kept", target)
+        if launch.start_error:  # one failed start answers for the whole launch
+            return self.fail(target, launch.start_error, launch)
+        if reason := self.streaks.reason_to_skip(target):
+            return self.fail(target, MeasurementError("skipped", reason), None)
+        try:
+            if target.shelf == "searches":
+                self.search(target, launch)
+            else:
+                self.measure(target, launch)
+        except MeasurementError as error:
+            return self.fail(target, error, launch)
+        return self.streaks.note(target, None)
+
+    def measure(self, target: Target, launch: LaunchRun, *, is_probe: bool = False) -> None:
+        time.sleep(max(0, self.cool_until - time.monotonic()))
+        try:
+            record = launch.measure(target, self.folder.begin(target.name))
+            self.folder.publish(target.name, record, target.shelf)
+        except MeasurementError:
+            raise
+        except (UsageError, OSError) as error:
+            raise MeasurementError("environment", str(error)) from error
+        except Exception as error:  # a fault of ours must not cost the block's other points
+            raise MeasurementError("internal", repr(error), traceback.format_exc()) from error
+        finally:
+            self.cool_until = time.monotonic() + target.settings.control.cooldown_s
+        details: dict[str, object] = {"probe": is_probe}
+        if isinstance(record, PointRecord):
+            details |= {
+                "valid": record.validity.valid,
+                "findings": [finding.code for finding in record.validity.findings],
+                "output_tokens_per_s": record.metrics.output_tokens_per_s,
+                "ttft_ms": record.metrics.ttft_ms.p50,
+            }
+        self.tell("measured", target, **details)
+
+    def search(self, target: Target, launch: LaunchRun) -> None:
+        assert target.search
+        began, probes, records = now(), list[Probed](), list[PointRecord]()
+        overloaded: list[float] = []
+
+        def passes(value: float) -> bool:
+            probe = target.probe(value)
+            try:
+                record = self.probed(probe, launch)
+            except MeasurementError as error:
+                if error.kind not in _OVERLOADED:
+                    problem = f"at {value:g}: {error}"
+                    raise MeasurementError(error.kind, problem, error.log_tail) from error
+                overloaded.append(value)
+                return False
+            assert probe.settings.slo
+            meets = meets_slo(record, self.folder.run(probe.name), probe.settings.slo)
+            probes.append(Probed(value=value, point=probe.name, meets_slo=meets))
+            records.append(record)
+            return meets
+
+        best = highest_passing(target.search, passes)
+        fields = self.recorder.fields(target, began)
+        if records:  # it is as stale as its oldest probe
+            oldest = min(records, key=lambda record: record.provenance.ended_at or "")
+            changes = {"block": self.order.id, "commands": []}
+            fields["provenance"] = oldest.provenance.model_copy(update=changes)
+        summary = SearchRecord(
+            **fields,
+            over=target.search.over,
+            best=best,
+            best_point=next((probe.point for probe in probes if probe.value == best), None),
+            at_limit=best == target.search.max,
+            probes=probes,
+            timed_out=overloaded,
+        )
+        self.folder.publish(target.name, summary, target.shelf)
+        self.tell("measured", target, best=best, over=target.search.over)
+
+    def probed(self, probe: Target, launch: LaunchRun) -> PointRecord:
+        if not self.is_stored(probe):
+            self.measure(probe, launch, is_probe=True)
+        return read_record(self.folder.result(probe.name), PointRecord)
+
+    def fail(self, target: Target, error: MeasurementError, launch: LaunchRun | None) -> None:
+        secrets = self.recorder.secrets
+        skipped = error.kind == "skipped"
+        message = scrub(str(error), secrets)
+        tail = scrub(error.log_tail, secrets) if error.log_tail else None
+        fields = launch.fields(target, now()) if launch else self.recorder.fields(target, now())
+        status = "skipped" if skipped else "failed"
+        record = FailureRecord(
+            **fields, status=status, kind=error.kind, error=message, log_tail=tail
+        )
+        self.tell("skipped" if skipped else "failed", target, error=message, log_tail=tail)
+        if not skipped:
+            self.streaks.note(target, message)
+        with suppress(OSError):  # a full disk: the event above, or the exit code, still tells
+            self.folder.fail(target.name, record)
+
+    def tell(self, kind: Kind, target: Target, **details: object) -> None:
+        self.events.tell(kind, target.title, name=target.name, **details)

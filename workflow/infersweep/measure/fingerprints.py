@@ -1,0 +1,68 @@
+"""Reads what can change under unchanged settings: engine, image, model and GPUs."""
+
+from collections.abc import Iterable
+
+from infersweep.config.server import Server
+from infersweep.launch.engines import ENGINES
+from infersweep.launch.machine import describe_machine
+from infersweep.launch.process import Session
+from infersweep.launch.revision import model_revision
+from infersweep.launch.runtimes import installed_version, local_image_digest
+from infersweep.plan.targets import Target
+from infersweep.store.record import Fingerprint
+
+_PRINT_VERSION = "import sys, importlib.metadata as m; print(m.version(sys.argv[1]))"
+
+
+def fingerprints_here(targets: Iterable[Target]) -> dict[str, Fingerprint]:
+    """By server id: what this machine can tell without starting anything."""
+    servers = {target.server_id: target.settings.server for target in targets}
+    runtimes: dict[str, tuple[str | None, str | None]] = {}
+    found = {}
+    for server_id, server in servers.items():
+        if not uses_this_machine(server):
+            continue
+        if (key := repr((server.runtime, server.engine))) not in runtimes:
+            runtimes[key] = _installed(server), local_image_digest(server.runtime)
+        found[server_id] = _fingerprint(server, *runtimes[key])
+    return found
+
+
+def fingerprint_at_launch(server: Server, session: Session) -> Fingerprint:
+    if not uses_this_machine(server):
+        return Fingerprint()
+    engine = ENGINES[server.engine]
+    version = _installed(server)
+    if not version and engine.package:
+        version = _last_line(session.output(("python3", "-c", _PRINT_VERSION, engine.package)))
+    if not version and engine.version_argv:
+        lines = (session.output(engine.version_argv) or "").splitlines()
+        version = next(
+            (line.partition(":")[2].strip() for line in lines if "version:" in line), None
+        )
+    return _fingerprint(server, version, session.image_digest)
+
+
+def uses_this_machine(server: Server) -> bool:
+    """Nothing of this machine bears on a simulated server, or on one that runs elsewhere."""
+    return server.engine not in ("sim", "external")
+
+
+def _installed(server: Server) -> str | None:
+    package = ENGINES[server.engine].package
+    return installed_version(server.runtime, package) if package else None
+
+
+def _fingerprint(server: Server, version: str | None, image_digest: str | None) -> Fingerprint:
+    revision = server.args.get("revision")
+    gpus = describe_machine().gpus
+    return Fingerprint(
+        engine_version=version,
+        image_digest=image_digest,
+        model_revision=server.model and model_revision(server.model, revision and str(revision)),
+        gpus=list(gpus) if gpus else None,
+    )
+
+
+def _last_line(text: str | None) -> str | None:
+    return text.strip().rpartition("\n")[2] or None if text else None

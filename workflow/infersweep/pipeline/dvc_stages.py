@@ -1,0 +1,105 @@
+"""The stages of dvc.yaml.
+
+DVC records nothing of a stage that fails. So `measure` succeeds once its failures are stored,
+and `check`, which has no outputs, fails in its place.
+"""
+
+import csv
+import io
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from infersweep.config.document import read_table
+from infersweep.config.overrides import value_at
+from infersweep.disk import write_atomically
+from infersweep.errors import ExitCode, UsageError
+from infersweep.pipeline import closing, preflight
+from infersweep.pipeline.driver import drive, scheduler_of
+from infersweep.pipeline.planning import plan
+from infersweep.pipeline.request import Request
+from infersweep.pipeline.run import Run
+from infersweep.pipeline.selection import current_results, entries_of, select
+from infersweep.pipeline.terminal import counted, plain_console, print_error
+from infersweep.store.gather import experiment_folders
+
+METRICS_FOLDER = Path("metrics")
+
+
+def project_request() -> Request:
+    request = Request.from_command_line(None, None)
+    outs = value_at(read_table(Path("dvc.yaml")), "stages.measure.outs")
+    tracked = [name for out in outs for name in (out if isinstance(out, dict) else [out])]
+    if request.results.resolve() not in [Path(name).resolve() for name in tracked]:
+        raise UsageError(
+            f"config/config.yaml puts results in {request.results}, but dvc.yaml tracks "
+            f"{', '.join(tracked)}; name the same folder in both"
+        )
+    lock = Path("dvc.lock")
+    was_measured = lock.exists() and "measure" in read_table(lock).get("stages", {})
+    if was_measured and not experiment_folders(request.results):
+        raise UsageError(
+            "dvc.lock records results that aren't here, and they would all be measured again. "
+            "Run `dvc pull` or `dvc checkout` first; to start afresh, delete dvc.lock"
+        )
+    return request
+
+
+def datasets(request: Request) -> int:
+    request.site.catalog.folder.mkdir(exist_ok=True)
+    work = select(plan(request).experiments, request, "local")
+    preflight.fetch_datasets(work, plain_console(stderr=True))
+    return ExitCode.OK
+
+
+def measure(request: Request) -> int:
+    run = Run(request, scheduler_of(request.site.profile))
+    try:
+        drive(run, request.site.profile)
+    except SystemExit:  # the workflow's last handler
+        if not run.finished:
+            raise
+    return ExitCode.OK if run.finished else ExitCode.POINT_FAILED
+
+
+def metrics(request: Request) -> int:
+    """Gathers each experiment's figures into two small files, which git tracks."""
+    headline, rows = {}, []
+    experiments = plan(request).experiments
+    for experiment in experiments:
+        folder = request.results / experiment.name
+        headline[experiment.name] = json.loads((folder / "metrics.json").read_text())
+        with (folder / "curves.csv").open(newline="") as file:
+            for row in csv.DictReader(file):
+                prefix = f"{experiment.name}: " * (len(experiments) > 1)
+                rows.append(
+                    {"experiment": experiment.name, **row, "series": prefix + row["series"]}
+                )
+    table = io.StringIO()
+    columns = list(dict.fromkeys(["experiment", *(column for row in rows for column in row)]))
+    writer = csv.DictWriter(table, columns, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    write_atomically(METRICS_FOLDER / "headline.json", json.dumps(headline, indent=1) + "\n")
+    write_atomically(METRICS_FOLDER / "curves.csv", table.getvalue())
+    return ExitCode.OK
+
+
+def check(request: Request) -> int:
+    planned, console = plan(request), plain_console()
+    every = [current_results(experiment, request) for experiment in planned.experiments]
+    gated = [closing.gate_fails(results, console) for results in every]
+    if planned.passed_over:
+        raise UsageError("\n".join(planned.passed_over))
+    if lacking := sum(entry.record is None for results in every for entry in entries_of(results)):
+        print_error(
+            f"{counted(lacking, 'point')} failed; `infersweep status` gives the causes. The others "
+            "are recorded, and `dvc push` saves them."
+        )
+        return ExitCode.POINT_FAILED
+    return ExitCode.GATE_FAILED if any(gated) else ExitCode.OK
+
+
+STAGES: dict[str, Callable[[Request], int]] = {
+    stage.__name__: stage for stage in (datasets, measure, metrics, check)
+}

@@ -1,0 +1,46 @@
+"""Tells which points were measured on something that has since changed under their settings."""
+
+from collections.abc import Iterable, Mapping
+
+from infersweep.store.record import Fingerprint, Record
+
+_WORDS = {
+    "engine_version": "the engine's version",
+    "image_digest": "the image's digest",
+    "model_revision": "the model's revision",
+    "gpus": "the GPU",
+}
+
+
+def stale_reasons(
+    records: Iterable[tuple[str, str, Record]], here: Mapping[str, Fingerprint]
+) -> dict[str, str]:
+    """By name, for records given as (name, server id, record).
+
+    What can be read here and now outranks the newest point: after a downgrade, the older points
+    are the current ones again.
+    """
+    by_server: dict[str, list[tuple[str, Record]]] = {}
+    for name, server_id, record in records:
+        by_server.setdefault(server_id, []).append((name, record))
+    reasons: dict[str, list[str]] = {}
+    for server_id, group in by_server.items():
+        group.sort(key=lambda pair: pair[1].provenance.ended_at or "", reverse=True)
+        for field, words in _WORDS.items():
+            known = [(name, getattr(record.provenance, field), record) for name, record in group]
+            known = [entry for entry in known if entry[1]]
+            if not known:
+                continue
+            current, where = getattr(here.get(server_id), field, None), "here"
+            # A cluster's GPUs are not those of the machine that drives it.
+            if not current or (field == "gpus" and known[0][2].provenance.scheduler != "local"):
+                current, where = known[0][1], "in the newest point"
+            for name, value, _ in known:
+                if value != current:
+                    reason = f"{words} was {_shown(value)}, and is {_shown(current)} {where}"
+                    reasons.setdefault(name, []).append(reason)
+    return {name: "; ".join(found) for name, found in reasons.items()}
+
+
+def _shown(value: object) -> str:
+    return " + ".join(value) if isinstance(value, list) else str(value)

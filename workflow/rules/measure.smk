@@ -1,0 +1,35 @@
+from infersweep.pipeline.ray import WHOLE_CLUSTER
+from infersweep.pipeline.run import ORDERS
+
+
+resource_scopes:
+    ray_share="global",
+
+
+workflow.register_resource("ray_share", WHOLE_CLUSTER)
+
+
+# One block. It writes each result itself, and declares only a marker: Snakemake deletes a job's
+# outputs before it runs and when it fails, and no result may ever be deleted.
+rule measure:
+    output:
+        touch(f"{ORDERS}/{{run}}/{{block}}.done"),
+    priority: pipeline.priority
+    threads: pipeline.threads
+    resources:
+        **pipeline.resources(),
+        # With `mpi` present but false, the job isn't wrapped in a step and can start its own.
+        mpi=0,
+    params:
+        command=pipeline.command,
+    shell:
+        "exec {params.command:q}"
+
+
+# Makes each result a target. It has no action, so forcing it measures and deletes nothing.
+rule result:
+    input:
+        pipeline.marker_if_missing,
+    output:
+        "{folder}/{shelf,points|searches|accuracy}/{name}.json",
+    localrule: True
