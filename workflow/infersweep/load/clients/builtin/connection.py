@@ -34,8 +34,8 @@ class Connection:
     """Its methods raise OSError."""
 
     __slots__ = (
-        "_incoming", "_outgoing", "_poller", "_unsent", "_waiting", "fd", "idle_since", "is_open",
-        "recvmsg", "request", "socket", "tls", "writing",
+        "_incoming", "_outgoing", "_poller", "_unsent", "_waiting", "closed_at", "fd",
+        "idle_since", "is_open", "recvmsg", "request", "socket", "tls", "writing",
     )  # fmt: skip
 
     def __init__(self, address: Address, poller: select.epoll) -> None:
@@ -45,6 +45,7 @@ class Connection:
         self.request: Request | None = None
         self.is_open = False
         self.idle_since: float | None = None  # None until it has stood idle
+        self.closed_at: float | None = None  # by the server, with no word of a reply
         self.writing = True  # it waits for the socket to take more
         self._poller = poller
         self._waiting = b""  # a request, until the connection is open
@@ -97,10 +98,11 @@ class Connection:
             return plain
         return plain or None
 
-    def has_unacknowledged(self) -> bool:
-        """True if the server's machine has not taken all that was sent."""
+    def was_left_unread(self) -> bool:
+        """After the server closed: true if its machine never took, or threw away, what was sent."""
         try:
-            return any(fcntl.ioctl(self.fd, termios.TIOCOUTQ, bytes(4)))
+            was_reset = self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+            return bool(was_reset) or any(fcntl.ioctl(self.fd, termios.TIOCOUTQ, bytes(4)))
         except OSError:
             return False
 

@@ -1,4 +1,4 @@
-"""Encodes a phase's requests: as many as is sensible before the clock starts, the rest on demand."""
+"""Encodes a phase's requests: a stock before the clock starts, and the rest on demand."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from infersweep.load.clients.builtin.bodies import as_script
 from infersweep.load.clients.builtin.messages import Script
 from infersweep.load.workloads.conversation import Conversation
 
-STOCK_BYTES = 64 << 20
+_STOCK_BYTES = 64 << 20
 _ENDLESS_STOCK_BYTES = 1 << 20  # the server waits while it is made, and it may never be sent
 _BATCH_BYTES = 1 << 17  # a worker takes one in without a noticeable pause
 
@@ -24,7 +24,7 @@ class Feed:
         self.fingerprints: list[bytes] = []  # by index
 
     def stock_up(self, streams: int, endless: bool, checkpoint: Checkpoint) -> None:
-        limit = (_ENDLESS_STOCK_BYTES if endless else STOCK_BYTES) // _BATCH_BYTES
+        limit = (_ENDLESS_STOCK_BYTES if endless else _STOCK_BYTES) // _BATCH_BYTES
         while not self._exhausted and (
             len(self._batches) < limit or len(self.fingerprints) < 3 * streams
         ):

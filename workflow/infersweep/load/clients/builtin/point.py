@@ -30,6 +30,7 @@ from infersweep.load.workloads.workload import Workload
 from infersweep.secrecy import redact
 
 _REUSED_SHARE = 0.02
+_UNSENT_SHARE = 0.1
 _CACHEABLE_TOKENS = 4  # shorter prompts repeat by chance, and are too short to gain from it
 _READY_FOR_S = 0.25  # under a rate, connections for this long are opened beforehand
 _MOST_READY = 512
@@ -82,13 +83,13 @@ class Point:
         write_samples(samples, job.folder)
         requests, metrics = summarize(samples)
         findings = audit(self._as_audited(), samples, requests, metrics)
-        codes = {finding.code for finding in findings}
-        findings += [found for found in self._findings(samples.num_rows) if found.code not in codes]
-        estimated = "tokens_estimated" in codes
+        findings += self._findings(samples.num_rows)
+        by_code = {finding.code: finding for finding in findings}  # the later knows the cause
+        estimated = "tokens_estimated" in by_code
         return Measurement(
             requests=requests,
             metrics=metrics,
-            findings=findings,
+            findings=list(by_code.values()),
             workload={**self._facts, "token_counts": "tokenizer" if estimated else "server"},
             client_version=__version__,
         )
@@ -163,6 +164,12 @@ class Point:
                 message=f"{facts['prompts_reused']} of {attempted} prompts had been sent to this "
                 "server before, and its cache was not emptied in between. "
                 f"{remedy or 'Set server.restart: point, or give each point its own load.seed'}.",
+            )
+        if facts["unsent"] > _UNSENT_SHARE * attempted:
+            yield Finding(
+                code="load_not_reached",
+                message=f"{facts['unsent']} requests were still held back when the duration was "
+                "up. Raise or remove the cap, load.concurrency, or lower the rate.",
             )
         if facts.get("rows_reused"):
             yield Finding(

@@ -108,14 +108,14 @@ class Pool:
             (connection, request)
             for connection in self._connections.values()
             if (request := connection.request)
-            and (now > request.sent + limit_s or request.reply.done)
+            and (now > request.sent + limit_s or request.reply.done or connection.closed_at)
         ]
         for connection, request in overdue:
             reply = request.reply
-            if not reply.done:
+            if not reply.done and not connection.closed_at:
                 reply.now = now
                 reply.fail("timeout", f"no whole reply in load.request_timeout_s ({limit_s:g} s)")
-            elif now < reply.now + _LINGER_S:
+            elif now < reply.now + (_LINGER_S if reply.done else _RESET_WITHIN_S):
                 continue
             self._drop(connection)
             self._end(request)
@@ -178,13 +178,19 @@ class Pool:
 
     def _lose(self, connection: Connection, error: OSError | None) -> None:
         request = connection.request
-        unread = request and not request.heard and _closed_as_idle(connection, request, error)
+        if request and not request.heard and connection.idle_since is not None:
+            if _closed_unread(connection, request, error):
+                self._drop(connection)
+                self.resent += 1
+                self.send(request)
+                return
+            if not error and connection.closed_at is None:
+                # If the request lies unread, a reset will follow. Until then, wait for that alone.
+                connection.closed_at = request.reply.now = monotonic()
+                self._poller.modify(connection.fd, 0)
+                return
         self._drop(connection)
         if request is None:
-            return
-        if unread:
-            self.resent += 1
-            self.send(request)
             return
         reply = request.reply
         if not (reply.done or reply.finish_reason):
@@ -212,14 +218,13 @@ class Pool:
             self._wall_ahead = ahead
 
 
-def _closed_as_idle(connection: Connection, request: Request, error: OSError | None) -> bool:
+def _closed_unread(connection: Connection, request: Request, error: OSError | None) -> bool:
     """True if the server let go of a kept connection without reading this request."""
-    if connection.idle_since is None:
-        return False
+    assert connection.idle_since is not None
     if isinstance(error, ConnectionResetError):
         idle_s, waited_s = request.sent - connection.idle_since, monotonic() - request.sent
         return idle_s > _IDLE_FOR_S and waited_s < _RESET_WITHIN_S
-    return isinstance(error, BrokenPipeError) or (not error and connection.has_unacknowledged())
+    return isinstance(error, BrokenPipeError) or (not error and connection.was_left_unread())
 
 
 def _described(error: OSError, was_open: bool) -> tuple[str, str]:

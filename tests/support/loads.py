@@ -1,0 +1,56 @@
+"""Runs the built-in client in tests."""
+
+import json
+from contextlib import closing
+from dataclasses import dataclass
+
+from infersweep.config.load import Load
+from infersweep.launch.endpoint import Dialect, Endpoint
+from infersweep.load.client import LoadJob
+from infersweep.load.clients.builtin import BuiltinClient
+from infersweep.load.measurement import Measurement
+from infersweep.load.samples import read_samples
+
+
+def load_of(**keys):
+    """A small load with no warm-up."""
+    small = {} if "dataset" in keys else {"input_tokens": 8, "output_tokens": 4}
+    if "dataset" in keys:
+        keys["dataset"] = str(keys["dataset"])
+    return Load.model_validate({"warmup": 0, **small, **keys})
+
+
+def new_client():
+    return closing(BuiltinClient())
+
+
+@dataclass
+class Measured:
+    measurement: Measurement
+    rows: list[dict]
+
+    def __getattr__(self, name):
+        return getattr(self.measurement, name)
+
+    @property
+    def found(self):
+        return {finding.code: finding.message for finding in self.findings}
+
+
+def measure(client, url, folder, load, *, dialect=None, api_key=None, repeat=1, **job):
+    client.check(load)
+    endpoint = Endpoint(url, "mock", dialect or Dialect(), api_key)
+    tokenizer = job.pop("tokenizer", "words")
+    measurement = client.run(LoadJob(load, repeat, tokenizer, endpoint, folder, **job))
+    return Measured(measurement, read_samples(folder).to_pylist())
+
+
+def jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def sharegpt(*turns):
+    """One row, from `role: text` strings."""
+    pairs = (turn.split(": ", 1) for turn in turns)
+    return {"conversations": [{"from": role, "value": text} for role, text in pairs]}
