@@ -7,7 +7,11 @@ from typing import Any
 
 from infersweep.config.runtime import Runtime
 from infersweep.launch.process import Allocation, Process, Scheduler, Session
+from infersweep.launch.runtimes import steps
+from infersweep.launch.runtimes.apptainer import ApptainerRunner
+from infersweep.launch.runtimes.docker import DockerRunner
 from infersweep.launch.runtimes.host import HostRunner
+from infersweep.launch.runtimes.pyxis import PyxisRunner
 from infersweep.launch.runtimes.runner import Runner, Say
 from infersweep.launch.runtimes.session import GuardedSession
 from infersweep.launch.runtimes.venv import VenvRunner
@@ -15,6 +19,9 @@ from infersweep.launch.runtimes.venv import VenvRunner
 RUNNERS: dict[str, type[Runner[Any]]] = {
     "host": HostRunner,
     "venv": VenvRunner,
+    "docker": DockerRunner,
+    "pyxis": PyxisRunner,
+    "apptainer": ApptainerRunner,
 }
 
 
@@ -51,9 +58,11 @@ def check_runtime(runtime: Runtime, scheduler: Scheduler, key: str, nodes: int =
     RUNNERS[runtime.kind](runtime).check(scheduler, key, nodes)
 
 
-def prepare_runtime(runtime: Runtime, say: Say = _say_nothing) -> None:
+def prepare_runtime(
+    runtime: Runtime, say: Say = _say_nothing, scheduler: Scheduler = "local"
+) -> None:
     """Does the slow work that needs no GPU. Raises MeasurementError."""
-    RUNNERS[runtime.kind](runtime).prepare(say)
+    RUNNERS[runtime.kind](runtime).prepare(say, scheduler)
 
 
 def shown_argv(
@@ -65,7 +74,8 @@ def shown_argv(
 
 def lacks(runtime: Runtime, program: str | None, scheduler: Scheduler) -> list[str]:
     """What this machine lacks to run `program` in the runtime, each with its remedy."""
-    return RUNNERS[runtime.kind](runtime).lacks(program, scheduler)
+    found = RUNNERS[runtime.kind](runtime).lacks(program, scheduler)
+    return found + steps.lacks() if scheduler == "slurm" else found
 
 
 def installed_version(runtime: Runtime, package: str) -> str | None:

@@ -1,6 +1,7 @@
 """What the runtimes share whose command is an ordinary program on each node."""
 
 import os
+import sys
 from dataclasses import replace
 
 from infersweep.launch.process import Process
@@ -30,7 +31,13 @@ class DirectRunner(Runner[SettingsT]):
         overrides = wanted_overrides(process)
         changes = with_activation(self.activation(process), overrides)
         if self.allocation.scheduler == "slurm":
-            return steps.command(self.allocation, replace(process, argv=argv), changes)
+            in_step = steps.command(
+                self.allocation,
+                replace(process, argv=argv),
+                changes,
+                for_srun={"INFERSWEEP_PYTHON": sys.executable},
+            )
+            return replace(in_step, overrides=overrides | steps.gpu_note(self.allocation, process))
         require_first_node(process)
         environment = with_overrides(os.environ, changes)
         gpus = gpu_overrides(process, environment)

@@ -150,6 +150,8 @@ class Guard:
         """Returns the exit status, once nothing is left."""
         listened, quiet_until = [0, signals], 0.0
         while self._reap() and (self._deadline is None or time.monotonic() < self._deadline):
+            if self._status is not None:
+                self._after_exit()
             paused = time.monotonic() < quiet_until
             sources = listened if paused else [*listened, self._log.source]
             ready = select.select(sources, [], [], _LOG_PAUSE_S if paused else 0.25)[0]
@@ -162,8 +164,6 @@ class Guard:
             elif 0 in ready or (0 in listened and self._is_abandoned()):
                 listened.remove(0)
                 self._hurry()
-            if self._status is not None:
-                self._after_exit()
         _kill_descendants()
         self._log.finish()
         return -signal.SIGKILL if self._status is None else self._status

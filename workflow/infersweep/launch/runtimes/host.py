@@ -17,7 +17,10 @@ _OUR_IMPORT_ROOT = Path(__file__).parents[3]
 
 class HostRunner(DirectRunner[HostRuntime]):
     def lacks(self, program: str | None, scheduler: Scheduler) -> list[str]:
-        if program is None or _find(program, os.environ.get("PATH", os.defpath)):
+        # A cluster's nodes have a PATH of their own, which set-up lines may add to.
+        if program is None or scheduler != "local":
+            return []
+        if _find(program, os.environ.get("PATH", os.defpath)):
             return []
         return [_missing(program)]
 

@@ -3,7 +3,7 @@
 import re
 import secrets
 import shlex
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,18 +18,14 @@ def new_tag(process: Process) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_-]', '-', process.name)}-{secrets.token_hex(6)}"
 
 
-def argv(process: Process, tag: str) -> tuple[str, ...]:
-    return ("sh", str(KEEPER), tag, *process.argv)
+def argv(process: Process, tag: str | None) -> tuple[str, ...]:
+    """A dry run has no tag."""
+    return ("sh", str(KEEPER), tag or process.name, *process.argv)
 
 
-def orders(process: Process, changes: Overrides, gpus_by_node: Mapping[str, str]) -> str:
-    """Shell text for the keeper's stdin, which keeps values out of every argument list."""
-    lines = [
-        f"keeper_signal={process.stop_signal.name.removeprefix('SIG')}",
-        f"keeper_ticks={round(process.stop_grace_s * 10)}",
-        f"keeper_detaches={'yes' if process.detaches else ''}",
-        f"keeper_cpus={shlex.quote(process.cpus or '')}",
-    ]
+def orders(process: Process, changes: Overrides, more: Sequence[str] = ()) -> str:
+    """What the keeper's stdin starts with. That way no value is in any argument list or file."""
+    lines = [f"k_cpus={shlex.quote(process.cpus or '')}"]
     for name, value in changes.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise MeasurementError(
@@ -38,11 +34,10 @@ def orders(process: Process, changes: Overrides, gpus_by_node: Mapping[str, str]
                 " step. Use letters, digits and underscores only.",
             )
         lines.append(f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}")
-    for node, gpus in gpus_by_node.items():
-        choice = f"choose_gpus {gpus}"
-        lines.append(f'[ "$SLURMD_NODENAME" != {shlex.quote(node)} ] || {choice}')
-    text = "\n".join(lines) + "\n"
-    return f"{text.count(chr(10))}\n{text}"
+    setup = "\n".join([*lines, *more]) + "\n"
+    count, stop_signal = setup.count("\n"), process.stop_signal.name.removeprefix("SIG")
+    detaches = "yes" if process.detaches else "no"
+    return f"{count} {stop_signal} {process.stop_grace_s:.2f} {detaches}\n{setup}"
 
 
 def kept_pids(tag: str) -> list[int]:

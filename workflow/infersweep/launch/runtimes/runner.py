@@ -42,7 +42,7 @@ class Runner(Generic[SettingsT]):
     def lacks(self, program: str | None, scheduler: Scheduler) -> list[str]:
         return []
 
-    def prepare(self, say: Say) -> None:
+    def prepare(self, say: Say, scheduler: Scheduler) -> None:
         """The slow work that needs no GPU."""
 
     def installed_version(self, package: str) -> str | None:

@@ -46,7 +46,7 @@ class VenvRunner(DirectRunner[VenvRuntime]):
             return [self._missing(program)]
         return []
 
-    def prepare(self, say: Say) -> None:
+    def prepare(self, say: Say, scheduler: Scheduler) -> None:
         if self.settings.requirements:
             venv_build.build(self.settings.requirements, say)
 
@@ -55,7 +55,7 @@ class VenvRunner(DirectRunner[VenvRuntime]):
 
     @contextmanager
     def opened(self, session: GuardedSession, say: Say) -> Iterator[None]:
-        self.prepare(say)  # done already, unless this node has a cache of its own
+        self.prepare(say, self.allocation.scheduler)  # done already, unless the cache is per node
         if not (self._prefix / "bin").is_dir():
             raise MeasurementError("missing_runtime", self._no_environment())
         yield

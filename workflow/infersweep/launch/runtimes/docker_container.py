@@ -1,0 +1,129 @@
+"""Describes a Docker container, to the SDK and as the `docker run` that would do the same."""
+
+import os
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from infersweep.config.runtime import DockerRuntime
+from infersweep.errors import MeasurementError
+from infersweep.launch.process import Scheduler
+from infersweep.launch.runtimes.containers import Mount
+
+ROCM_DEVICES = ("/dev/kfd", "/dev/dri")
+READY = "container ready"
+_GPU_LIMITS = {"memlock": -1, "stack": 64 << 20}  # for pinned memory, as GPU images ask
+
+# The first process. It waits for a line or the end of its stdin, and then gives what root wrote
+# in each shared folder to that folder's owner, who is root too under a rootless daemon.
+_FIRST_PROCESS = f"""
+touch -d "@$0" /dev/.since
+echo {READY}
+head -n 1 >/dev/null
+kill -s KILL -1 2>/dev/null
+for folder; do
+  owner=$(stat -c %u:%g "$folder")
+  [ "${{owner%:*}}" = 0 ] ||
+    find "$folder" -xdev -user 0 -newer /dev/.since -exec chown -h "$owner" {{}} +
+done
+exit 0
+"""
+
+
+@dataclass(frozen=True)
+class Container:
+    settings: DockerRuntime
+    mounts: list[Mount]
+    shared: list[Path]
+    nvidia_gpus: list[str] | None  # None gives all
+
+    def for_sdk(self, name: str, image_id: str) -> dict[str, Any]:
+        """The arguments of `APIClient.create_container`."""
+        host: dict[str, Any] = {
+            "AutoRemove": True,
+            "NetworkMode": "host",
+            "IpcMode": "host",
+            "Privileged": self.settings.privileged,
+            "LogConfig": {"Type": "none"},
+            "Mounts": [
+                {
+                    "Type": "bind",
+                    "Source": str(mount.source),
+                    "Target": mount.target,
+                    "ReadOnly": mount.options == "ro",
+                }
+                for mount in self.mounts
+            ],
+            "Ulimits": [{"Name": n, "Soft": v, "Hard": v} for n, v in self._limits().items()],
+        }
+        if self._has_nvidia_gpus:
+            which = {"DeviceIDs": self.nvidia_gpus} if self.nvidia_gpus else {"Count": -1}
+            host["DeviceRequests"] = [{**which, "Capabilities": [["gpu"]]}]
+        if self.settings.gpus == "rocm":
+            host["Devices"] = [
+                {"PathOnHost": device, "PathInContainer": device, "CgroupPermissions": "rwm"}
+                for device in ROCM_DEVICES
+            ]
+            host["GroupAdd"] = _rocm_groups()
+        since = str(int(time.time()) - 1)
+        folders = [str(path) for path in self.shared if path.is_dir()]
+        return {
+            "name": name,
+            "image": image_id,
+            "user": "0",  # an image's own user could not write to the shared folders
+            "entrypoint": ["sh", "-c", _FIRST_PROCESS],
+            "command": [since, *folders],
+            "labels": {"infersweep": ""},
+            "healthcheck": {"Test": ["NONE"]},
+            "host_config": host,
+        }
+
+    def as_command(self) -> tuple[str, ...]:
+        flags = ["--rm", "--network=host", "--ipc=host", "--user=0", "--entrypoint="]
+        flags += [f"--ulimit={name}={value}" for name, value in self._limits().items()]
+        if self._has_nvidia_gpus:
+            chosen = self.nvidia_gpus
+            flags.append(f'--gpus="device={",".join(chosen)}"' if chosen else "--gpus=all")
+        if self.settings.gpus == "rocm":
+            flags += [f"--device={device}" for device in ROCM_DEVICES]
+            flags += [f"--group-add={group}" for group in _rocm_groups()]
+        if self.settings.privileged:
+            flags.append("--privileged")
+        flags += [f"--volume={mount}" for mount in self.mounts]
+        return ("docker", "run", *flags, str(self.settings.image))
+
+    @property
+    def _has_nvidia_gpus(self) -> bool:
+        return self.settings.gpus == "nvidia" and self.nvidia_gpus != []
+
+    def _limits(self) -> dict[str, int]:
+        return {} if self.settings.gpus == "none" else _GPU_LIMITS
+
+
+def given_nvidia_gpus(scheduler: Scheduler) -> list[str] | None:
+    """The block's GPUs, as the daemon knows them."""
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return [] if scheduler == "slurm" else None
+    given = [gpu.strip() for gpu in listed.split(",") if gpu.strip()]
+    if scheduler != "slurm" or not any(gpu.isdigit() for gpu in given):
+        return given
+    # A job's cgroup numbers its GPUs from 0, and the daemon is outside it.
+    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    try:
+        uuids = subprocess.check_output(query, text=True, timeout=120).split()
+        return [uuids[int(gpu)] if gpu.isdigit() else gpu for gpu in given]
+    except (OSError, subprocess.SubprocessError, IndexError) as error:
+        message = f"`nvidia-smi` can't tell which GPUs this job has: {error}."
+        raise MeasurementError("container_failed", f"{message} Check `runtime.gpus`.") from error
+
+
+def _rocm_groups() -> list[str]:
+    """By number: an image may lack `render` and `video`, or number them otherwise."""
+    groups = set()
+    for device in [Path("/dev/kfd"), *Path("/dev/dri").glob("*")]:
+        with suppress(OSError):
+            groups.add(device.stat().st_gid)
+    return [str(group) for group in sorted(groups - {0})]

@@ -1,0 +1,147 @@
+"""A named Enroot container on each node of a Slurm job, through the Pyxis plugin."""
+
+import atexit
+import hashlib
+import itertools
+import json
+import math
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from infersweep.config.runtime import Install, PyxisRuntime
+from infersweep.errors import MeasurementError, SettingError
+from infersweep.launch.allocation import srun_environment
+from infersweep.launch.process import Allocation, Process, Scheduler, Slot
+from infersweep.launch.runtimes import containers, steps
+from infersweep.launch.runtimes.runner import Command, Runner, Say, wanted_overrides
+from infersweep.launch.runtimes.session import GuardedSession, tail
+
+_BUILD = (
+    *("python3", "scripts/build_wheel.py", "--trt_root", "/usr/local/tensorrt"),
+    *("--benchmarks", "--use_ccache", "--clean"),
+)
+# A container serves all launches of its job, since making one and installing into it take long.
+_ready: set[str] = set()
+# A step that joins a running container gets that one's mounts, so open sessions don't share one.
+_in_use: set[str] = set()
+_built: set[str] = set()
+
+
+class PyxisRunner(Runner[PyxisRuntime]):
+    _number = 0
+
+    def check(self, scheduler: Scheduler, key: str, nodes: int) -> None:
+        if scheduler != "slurm":
+            problem = f"Pyxis is part of Slurm, and can't run under the {scheduler} profile"
+            raise SettingError(f"{key}.kind", f"{problem}; use the slurm profile, or `docker`")
+        containers.check_mounts(self.settings, key, any_options=True)
+
+    def lacks(self, program: str | None, scheduler: Scheduler) -> list[str]:
+        found = containers.missing_image_file(self.settings.image)
+        install = self.settings.install
+        if install and install.repo and not install.repo.path.is_dir():
+            found.append(f"{install.repo.path} does not exist. Correct `runtime.install.repo`.")
+        with suppress(OSError, subprocess.TimeoutExpired):
+            usage = subprocess.run(["srun", "--help"], capture_output=True, timeout=60).stdout
+            if b"--container-image" not in usage:
+                found.append(
+                    "This Slurm has no Pyxis plugin: `srun --help` lists no --container-image."
+                    " Ask for it to be installed, or use `apptainer`."
+                )
+        return found
+
+    def image_digest(self) -> str | None:
+        return containers.image_file_digest(self.settings.image)
+
+    @contextmanager
+    def opened(self, session: GuardedSession, say: Say) -> Iterator[None]:
+        self._number = next(n for n in itertools.count() if self._name(n) not in _in_use)
+        name = self._name(self._number)
+        _in_use.add(name)
+        try:
+            if name not in _ready:
+                atexit.register(_remove, name, self.allocation)
+                self._set_up(session, say)
+                _ready.add(name)
+            session.image_digest = self.image_digest()
+            yield
+        finally:
+            _in_use.remove(name)
+
+    def command(self, process: Process, workdir: Path | None = None) -> Command:
+        changes = {**containers.model_cache(), **wanted_overrides(process)}
+        flags = self._flags(really=True) + ([f"--container-workdir={workdir}"] if workdir else [])
+        hidden = containers.HOST_PYTHON_VARIABLES
+        return steps.command(self.allocation, process, changes, flags, for_srun=hidden)
+
+    def shown(self, process: Process) -> tuple[str, ...]:
+        return steps.argv(self.allocation, process, self._flags(really=False))
+
+    def _set_up(self, session: GuardedSession, say: Say) -> None:
+        everywhere = tuple(Slot(node) for node in range(len(self.allocation.nodes)))
+        install = self.settings.install
+
+        def run(doing: str, process: Process, workdir: Path | None = None) -> None:
+            say(doing)
+            status, printed = session.run(process, math.inf, self.command(process, workdir))
+            if status != 0:
+                message = f"{doing} failed, with exit status {status}."
+                raise MeasurementError("container_failed", message, tail(printed))
+
+        create = Process("create", ("true",), slots=everywhere)
+        run(f"Creating a container from {self.settings.image} on each node", create)
+        if install is None:
+            return
+        source = _source(install)
+        if install.build and self._name(0) not in _built:
+            wanted = install.cuda_architectures
+            build = Process(
+                "build", (*_BUILD, *(["--cuda_architectures", wanted] if wanted else []))
+            )
+            run(f"Building {source} on one node", build, source)
+            _built.add(self._name(0))
+        what = (str(source),) if install.wheel else ("-e", str(source))
+        pip = replace(create, name="install", argv=("python3", "-m", "pip", "install", *what))
+        run(f"Installing {source} on each node", pip)
+
+    def _name(self, number: int) -> str:
+        content = json.dumps(self.settings.identity(), sort_keys=True)
+        digest = hashlib.sha256(content.encode()).hexdigest()[:8]
+        return f"infersweep-{self.allocation.job or 'JOB'}-{digest}-{number}"
+
+    def _flags(self, *, really: bool) -> list[str]:
+        install = self.settings.install
+        visible = [*self.visible, *([_source(install)] if install else [])]
+        mounts = containers.mounts_for(self.settings, visible, really=really)
+        return [
+            f"--container-image={self.settings.image.source}",
+            f"--container-name={self._name(self._number)}",
+            f"--container-mounts={containers.joined(mounts)}",
+            "--no-container-mount-home",  # or the user's own packages would hide the image's
+            *(["--container-writable"] if install else []),
+        ]
+
+
+def _source(install: Install) -> Path:
+    if install.wheel:
+        return install.wheel.file
+    assert install.repo
+    return install.repo.path
+
+
+def _remove(name: str, allocation: Allocation) -> None:
+    """Pyxis does so only where the site has set `container_scope=job`, which changes the name."""
+    count = len(allocation.nodes)
+    each_node = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"]
+    step = ["srun", f"--jobid={allocation.job}", "--overlap", "--mpi=none", *each_node]
+    with suppress(OSError, subprocess.TimeoutExpired):
+        subprocess.run(
+            [*step, "enroot", "remove", "--force", f"pyxis_{name}"],
+            env=srun_environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=300,
+        )
