@@ -6,17 +6,20 @@ import random
 from dataclasses import replace
 
 from infersweep.config.experiment import Outline
+from infersweep.disk import write_atomically
 from infersweep.launch.observation import Finding
 from infersweep.load.measurement import Distribution, Metrics, RanCommand, Requests
-from infersweep.store.folder import ExperimentFolder
+from infersweep.store.folder import ExperimentFolder, write_record
+from infersweep.store.listing import LISTING_FILE, Listed, Listing
 from infersweep.store.record import (
     AccuracyRecord,
     FailureRecord,
     PointRecord,
     Provenance,
+    SearchRecord,
     Validity,
 )
-from infersweep.store.results import AccuracyEntry, PointEntry, Results
+from infersweep.store.results import AccuracyEntry, PointEntry, Results, SearchEntry
 
 _serial = itertools.count(1)
 
@@ -57,11 +60,7 @@ def point_record(
     )
     settings = {"hardware": "test", "server": {"engine": "vllm", **(server or {})}, "load": load}
     defaults = {
-        "id": f"{next(_serial):016x}",
-        "experiment": "test",
-        "variant": "default",
-        "repeat": 1,
-        "simulated": False,
+        **_record_fields("default", 1),
         "settings": settings,
         "identity": {**settings, "repeat": repeat},
         "provenance": Provenance(**provenance),
@@ -86,29 +85,18 @@ def point(variant="default", repeat=1, labels=None, throughput=1000.0, *, entry=
 
 
 def absent(variant="default", repeat=1, labels=None, status="failed", error="The server died."):
-    name = f"point-r{repeat}-{next(_serial):016x}"
-    failure = None
+    fields, failure = _record_fields(variant, repeat), None
     if status != "missing":
         failure = FailureRecord(
-            id=name[-16:],
-            experiment="test",
-            variant=variant,
-            repeat=repeat,
-            simulated=False,
-            settings={},
-            status=status,
-            kind="server_died",
-            error=error,
-            log_tail="CUDA out of memory",
+            **fields, status=status, kind="server_died", error=error, log_tail="CUDA out of memory"
         )
-    return PointEntry(name, variant, repeat, labels or {}, status, failure)
+    return PointEntry(
+        f"point-r{repeat}-{fields['id']}", variant, repeat, labels or {}, status, failure
+    )
 
 
 def accuracy(variant, **scores):
-    record = AccuracyRecord(
-        id="0", experiment="test", variant=variant, repeat=1, simulated=False, settings={},
-        scores=scores,
-    )  # fmt: skip
+    record = AccuracyRecord(**_record_fields(variant, 1), scores=scores)
     return AccuracyEntry(f"accuracy-{variant}", variant, 1, {}, "done", record=record)
 
 
@@ -165,3 +153,55 @@ def write_requests(folder, rows):
 
     folder.mkdir(parents=True, exist_ok=True)
     write_samples(pa.Table.from_pylist([columns(row) for row in rows], SCHEMA), folder)
+
+
+def searched(folder, answers, **outline):
+    """Results of searches over concurrency. `answers` gives each variant's best, by repeat."""
+    points, searches, over = [], [], "load.concurrency"
+    for variant, bests in answers.items():
+        for repeat, best in enumerate(bests, 1):
+            probes = {
+                load: point(variant, repeat, {over: load}, load * 100.0, entry={"is_probe": True})
+                for load in sorted({1, best or 1, 64})
+            }
+            record = SearchRecord(
+                **_record_fields(variant, repeat),
+                over=over,
+                best=best,
+                best_point=probes[best].name if best else None,
+                at_limit=best == 64,
+                probes=[],
+            )
+            points += probes.values()
+            searches.append(SearchEntry(record.id, variant, repeat, {}, "done", record=record))
+    search = {"over": over, "min": 1, "max": 64}
+    return results(folder, points, searches=searches, search=search, **outline)
+
+
+def store(made):
+    """Writes results as a run would have, and returns their folder."""
+    for entry in made.points:
+        if entry.record:
+            write_record(made.folder.result(entry.name), entry.record)
+        elif entry.failure:
+            write_record(made.folder.failure(entry.name), entry.failure)
+    targets = [
+        Listed(shelf="points", name=p.name, variant=p.variant, repeat=p.repeat, labels=p.labels)
+        for p in made.points
+    ]
+    listing = Listing(
+        outline=made.outline, variants=made.variants, baseline=made.baseline, targets=targets
+    )
+    write_atomically(made.folder.path / LISTING_FILE, listing.model_dump_json())
+    return made.folder.path
+
+
+def _record_fields(variant, repeat):
+    return {
+        "id": f"{next(_serial):016x}",
+        "experiment": "test",
+        "variant": variant,
+        "repeat": repeat,
+        "simulated": False,
+        "settings": {},
+    }

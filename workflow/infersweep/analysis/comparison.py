@@ -114,14 +114,15 @@ def _by_repeat(old: Cell, new: Cell) -> Iterator[tuple[int, Point, Point]]:
 
 def _numbered(cell: Cell) -> dict[int, Point]:
     numbered = {point.entry.repeat: point for point in cell.points}
-    # Imported runs of one scenario may all call themselves the first.
+    # In a folder without a plan, points of one scenario may share a number.
     return numbered if len(numbered) == len(cell.points) else dict(enumerate(cell.points, 1))
 
 
 def _why_unusable(point: Point, searched: str | None) -> str:
     if searched and point.entry.status == "missing":
         return f"a search of {point.entry.variant} has no answer"
-    return f"a point of {point.entry.variant} is {point.entry.status}"
+    status = point.entry.status
+    return f"a point of {point.entry.variant} {'failed' if status == 'failed' else f'is {status}'}"
 
 
 def _log_ratio(old: Point, new: Point, metric: Metric) -> float | str:

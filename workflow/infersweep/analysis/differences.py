@@ -40,10 +40,14 @@ def unlike_workloads(pairs: Sequence[Pair], searched: str | None = None) -> list
     keys: dict[str, None] = {}
     lengths: dict[str, str] = {}
     for old, new in pairs:
-        for key, before, after in _differing(_workload(old), _workload(new)):
+        foreign = bool(old.imported or new.imported)
+        for key, before, after in _differing(_workload(old, foreign), _workload(new, foreign)):
             unknown = (old.imported and before is None) or (new.imported and after is None)
             if not unknown and not _follows_search(key, searched):
                 keys[key] = None
+        prompts = {record.workload.get("prompts_sha256") for record in (old, new)} - {None}
+        if len(prompts) > 1 and not searched:
+            keys["their prompts"] = None
         for kind in ("input", "output"):
             before, after = _mean_length(old, kind), _mean_length(new, kind)
             if before and after and abs(after / before - 1) > _UNLIKE_LENGTH:
@@ -68,8 +72,12 @@ def _facts(record: PointRecord) -> dict[str, Any]:
     return {**record.settings, "provenance": provenance, "workload": workload}
 
 
-def _workload(record: PointRecord) -> dict[str, Any]:
-    load = record.identity.get("load") or record.settings.get("load") or {}
+def _workload(record: PointRecord, foreign: bool) -> dict[str, Any]:
+    """An identity has one spelling and holds files by content, but an imported point has none."""
+    written = record.settings.get("load") or {}
+    load = record.identity.get("load", written)
+    if foreign:
+        load = written | {"requests": load.get("requests")}
     return {"load": {key: item for key, item in load.items() if key not in _NOT_WORKLOAD}}
 
 

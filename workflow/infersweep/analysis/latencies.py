@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from infersweep.load.samples import read_samples
+from infersweep.load.samples import numbers, read_samples, succeeded
 
 Floats = NDArray[np.float64]
 _NUMBERS = ["scheduled_s", "sent_s", "first_token_s", "last_token_s", "output_tokens"]
@@ -39,7 +39,7 @@ def read_latencies(folder: Path) -> Latencies | None:
         return None
     if table is None or not table.num_rows:
         return None
-    scheduled, sent, first, last, tokens = (_floats(table[name]) for name in _NUMBERS)
+    scheduled, sent, first, last, tokens = (numbers(table, name) for name in _NUMBERS)
     return Latencies(
         {
             "ttft_ms": (first - sent) * 1000,
@@ -48,10 +48,5 @@ def read_latencies(folder: Path) -> Latencies | None:
         },
         np.fmax((sent - scheduled) * 1000, 0),
         np.fmax(tokens, 0),
-        np.array([error is not None for error in table["error"].to_pylist()]),
+        ~succeeded(table),
     )
-
-
-def _floats(column: pa.ChunkedArray) -> Floats:
-    # pyarrow's own `to_numpy` imports pandas, which would run beside a search's server.
-    return np.array(column.to_pylist(), dtype=np.float64)

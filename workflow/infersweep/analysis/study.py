@@ -102,5 +102,7 @@ class Study:
     @cached_property
     def is_offline(self) -> bool:
         records = (entry.record or entry.failure for entry in self.results.points)
-        clients = {(r.settings.get("load") or {}).get("client") for r in records if r}
+        clients = {
+            (r.settings.get("load") or {}).get("client") for r in records if r and r.settings
+        }
         return clients == {"offline"}

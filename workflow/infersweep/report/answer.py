@@ -142,7 +142,7 @@ def _by_load(study: Study) -> Iterator[str]:
         if knees := _grouped({curve.variant: curve.knee for curve in curves}, axis):
             parts.append(f"throughput flattens after {knees}")
         if within := _grouped({c.variant: c.highest_within_slo for c in curves}, axis):
-            parts.append(f"the SLO holds up to {within}")
+            parts.append(f"the SLO is met up to {within}")
         if parts:
             where = f"With {scenario_name(curves[0].setting)}" if curves[0].setting else "By load"
             yield f"{where}: {'; '.join(parts)}."

@@ -47,7 +47,9 @@ def verdicts_table(comparisons: Sequence[Comparison]) -> Table:
     return Table(f"Verdicts against {first.baseline}", columns, rows, note)
 
 
-def scenarios_table(comparisons: Sequence[Comparison], most: int) -> Table:
+def scenarios_table(
+    comparisons: Sequence[Comparison], most: int, rest: str = "comparison.json"
+) -> Table:
     names = list({name: None for c in comparisons for row in c.scenarios.values() for name in row})
 
     def rows() -> Iterator[Row]:
@@ -63,10 +65,14 @@ def scenarios_table(comparisons: Sequence[Comparison], most: int) -> Table:
         "These intervals are widened so that all of a variant's hold together at 95%. "
         "A change with no verdict beside it is inconclusive, or has one repeat."
     )
-    return Table.cut("By scenario", columns, rows(), most, note, "comparison.json")
+    if not any(comparison.verdict for comparison in comparisons):
+        note = "One repeat gives no verdicts."
+    return Table.cut("By scenario", columns, rows(), most, note, rest)
 
 
-def differences_table(comparisons: Sequence[Comparison], most: int) -> Table:
+def differences_table(
+    comparisons: Sequence[Comparison], most: int, rest: str = "comparison.json"
+) -> Table:
     rows = (
         [comparison.variant, difference.key, difference.baseline, difference.variant]
         for comparison in comparisons
@@ -74,7 +80,7 @@ def differences_table(comparisons: Sequence[Comparison], most: int) -> Table:
     )
     baseline = comparisons[0].baseline if comparisons else ""
     columns = text_columns("variant", "what", f"in {baseline}", "in the variant")
-    return Table.cut("What differs", columns, rows, most, rest="comparison.json")
+    return Table.cut("What differs", columns, rows, most, rest=rest)
 
 
 def _ratio_cell(ratio: Ratio | None) -> str | Marked:

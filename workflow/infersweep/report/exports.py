@@ -86,16 +86,16 @@ def metrics_json(study: Study) -> str:
                 figures = {name: mean for name, mean in means.items() if mean is not None}
                 tree.setdefault(variant, {})[_key(scenario)] = {"origin": _origin(cell), **figures}
     for score in study.scores:
-        figures = tree.setdefault(score.variant, {}).setdefault(_key(score.scenario), {})
-        figures.setdefault("accuracy", {})[score.task] = score.value
-    return _json(tree)
+        place = tree.setdefault(score.variant, {}).setdefault(_key(score.scenario), {})
+        place.setdefault("accuracy", {})[score.task] = score.value
+    return as_json(tree)
 
 
 def comparison_json(study: Study, gate_failures: Sequence[str] | None) -> str:
     """`gate_failures` is None where there is no gate."""
     results = study.results
     gate = {"passed": not gate_failures, "failures": gate_failures}
-    return _json(
+    return as_json(
         {
             "experiment": results.name,
             "baseline": results.baseline,
@@ -105,12 +105,12 @@ def comparison_json(study: Study, gate_failures: Sequence[str] | None) -> str:
             "imported": "imported" in study.origins,
             "verdicts": {c.variant: c.verdict for c in study.comparisons},
             "gate": None if gate_failures is None else gate,
-            "comparisons": {c.variant: _comparison(c) for c in study.comparisons},
+            "comparisons": {c.variant: comparison_data(c) for c in study.comparisons},
         }
     )
 
 
-def _comparison(comparison: Comparison) -> dict[str, Any]:
+def comparison_data(comparison: Comparison) -> dict[str, Any]:
     def ratio(judged: Any) -> dict[str, Any]:
         return {
             "ratio": _rounded(judged.value),
@@ -202,5 +202,5 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.6g}")
 
 
-def _json(data: Any) -> str:
+def as_json(data: Any) -> str:
     return json.dumps(data, indent=1, allow_nan=False, ensure_ascii=False) + "\n"

@@ -127,7 +127,7 @@ def pivot_table(study: Study, most: int) -> Table:
 
 def capacity_table(study: Study, most: int) -> Table:
     """What each search found, or where each curve bends and leaves the SLO."""
-    extras = {
+    extras: dict[str, str] = {
         name: SHORT_TITLES[name]
         for name in (
             "output_tokens_per_s",
@@ -195,7 +195,7 @@ def problems_table(study: Study, most: int) -> Table:
         if cause := cause_of(entry):
             key = (entry.variant, scenario_of(entry.labels), status_of(entry), cause)
             groups.setdefault(key, []).append(entry)
-    rows = (
+    rows: Iterator[Row] = (
         [
             variant,
             scenario_name(scenario),

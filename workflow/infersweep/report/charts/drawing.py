@@ -11,7 +11,8 @@ from infersweep.report.wording import printable
 
 Spec = dict[str, Any]
 
-WIDTH, HEIGHT = 440, 250
+WIDTH, HEIGHT = 450, 240
+WIDE = 980
 INK, FAINT = "#1f2933", "#5f6b7a"
 # Okabe and Ito's colours, then Paul Tol's. Shapes and dashes tell variants apart as well.
 COLOURS = (
@@ -23,6 +24,8 @@ _FONT = "Liberation Sans, Arial, Helvetica, sans-serif"  # vl-convert brings the
 _CONFIG = {
     "font": _FONT,
     "view": {"stroke": None},
+    # Room for the wider letters of a viewer that lacks these fonts.
+    "padding": {"left": 12, "top": 5, "right": 12, "bottom": 5},
     "axis": {
         "domainColor": "#c9d0d8",
         "tickColor": "#c9d0d8",
@@ -64,6 +67,7 @@ class Palette:
     """Each variant keeps its colour and shape from chart to chart."""
 
     variants: Sequence[str]
+    width: int = WIDTH
 
     def colour(self, legend: bool = True) -> Spec:
         return self._channel(COLOURS, legend)
@@ -72,11 +76,11 @@ class Palette:
         return self._channel(_SHAPES, legend)
 
     def dash(self) -> Spec:
-        return self._channel([[1, 0]] * 6 + [[5, 3]] * 6, False)
+        return self._channel([[1, 0]] * 6 + [[5, 3]] * 6, True)
 
     def _channel(self, values: Sequence[Any], legend: bool) -> Spec:
         chosen = [values[index % len(values)] for index in range(len(self.variants))]
-        columns = max(1, WIDTH // (36 + 7 * max(map(len, self.variants))))
+        columns = max(1, self.width // (36 + 7 * max(map(len, self.variants))))
         shown = {"title": None, "columns": columns, "symbolOpacity": 1}
         return {
             "field": "variant",

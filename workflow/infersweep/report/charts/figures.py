@@ -171,7 +171,7 @@ def _thin_labels(rows: list[Spec]) -> None:
     width, height = (max(row[key] for row in rows) for key in "xy")
     last = None
     for row in sorted(rows, key=lambda row: row["x"]):
-        if last and row["x"] - last["x"] < width / 16 and last["y"] - row["y"] < height / 18:
+        if last and row["x"] - last["x"] < width / 30 and last["y"] - row["y"] < height / 18:
             row["load"] = ""
         else:
             last = row
@@ -190,6 +190,8 @@ def _load_title(curve: Curve) -> str:
 
 
 def _axis_title(axis: str) -> str:
+    if axis.endswith("_tokens"):
+        return f"{short_label(axis).removesuffix('_tokens')} (tokens)"
     return short_label(axis) + (f" ({LOAD_AXES[axis]})" if axis in LOAD_AXES else "")
 
 

@@ -15,6 +15,7 @@ from infersweep.report.charts.drawing import COLOURS, Palette, Spec, draw
 
 Item = TypeVar("Item")
 
+_INTERVALS = "Means over repeats, with 95% intervals, which are cut at the edge if very wide."
 _MOST_VIEWS = 6
 _MOST_BARS = 36
 _MOST_MARKS = 600
@@ -93,6 +94,8 @@ class _Selection:
             for scenario, row in study.grid.items()
             if (cells := [row[v] for v in self.palette.variants if v in row and row[v].valid])
         }
+        repeated = any(len(cell.valid) > 1 for cells in self.rows.values() for cell in cells)
+        self.spread = _INTERVALS if repeated else "One repeat gives no intervals."
         panels: dict[tuple[str, Scenario], list[Curve]] = {}
         for curve in study.curves:
             if curve.variant in self.palette.variants:
@@ -136,8 +139,8 @@ class _Selection:
         section = self.section(
             "load",
             "Throughput and latency against load",
-            "Means over repeats, with 95% intervals. A ring marks the knee, after which more load "
-            "adds little throughput.",
+            self.spread,
+            "A ring marks the knee, after which more load adds little throughput.",
         )
         for curves in section.some(self.panels, _MOST_VIEWS, "settings"):
             thinned = self.thinned(section, curves)
@@ -147,9 +150,7 @@ class _Selection:
         return section
 
     def scenarios(self) -> Section:
-        section = self.section(
-            "scenarios", "Throughput and latency", "Means over repeats, with 95% intervals."
-        )
+        section = self.section("scenarios", "Throughput and latency", self.spread)
         cells = [cell for scenario in self.bars(section) for cell in self.rows[scenario]]
         for metric, title in self.metrics():
             section.add(figures.by_scenario(cells, metric, self.palette), title)
@@ -160,8 +161,9 @@ class _Selection:
         section = self.section(
             "change",
             f"Against {self.study.results.baseline}",
-            f"{'Higher' if metric.higher_is_better else 'Lower'} is better. The grey band is the "
-            "threshold. Lines are 95% intervals, cut at the chart's edge if very wide.",
+            f"{'Higher' if metric.higher_is_better else 'Lower'} is better.",
+            "The grey band is the threshold.",
+            self.spread,
         )
         section.add(figures.overall_changes(comparisons, palette), "Over all scenarios")
         for curves in section.some(self.panels, _MOST_VIEWS, "settings"):

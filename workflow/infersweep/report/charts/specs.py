@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from infersweep.report.charts.drawing import FAINT, HEIGHT, INK, WIDTH, Palette, Spec
+from infersweep.report.charts.drawing import FAINT, HEIGHT, INK, WIDE, WIDTH, Palette, Spec
 
 _TIP = {"description": {"field": "tip"}}
 _DOT = {"type": "point", "filled": True, "size": 55, "opacity": 1}
 _LOG_ABOVE = 12  # values that span a greater factor than this get a logarithmic axis
 _MOST_TICKS = 12
+_SIGNED = "(datum.value > 0 ? '+' : '') + datum.label"
 
 
 def against_load(
@@ -23,12 +24,9 @@ def against_load(
     place, colour = {"x": x, "y": y}, {"color": palette.colour()}
     layers = [
         *_no_change("y", threshold),
-        _layer({"type": "line", "strokeWidth": 1.8}, place, colour, {"strokeDash": palette.dash()}),
+        _layer({"type": "line", "strokeWidth": 1.8}, place, colour),
         _interval(place, "y", colour),
-        {
-            "transform": [{"filter": "datum.knee"}],
-            **_layer({"type": "point", "size": 300, "strokeWidth": 1.2}, place, colour),
-        },
+        _where("knee", _layer({"type": "point", "size": 300, "strokeWidth": 1.2}, place, colour)),
         _layer(_DOT, place, colour, {"shape": palette.shape()}, _TIP),
     ]
     return _chart(rows, layers)
@@ -58,17 +56,18 @@ def by_row(rows: list[Spec], x: Spec, palette: Palette, threshold: float | None 
 def pareto(rows: list[Spec], x_title: str, y_title: str, palette: Palette) -> Spec:
     """Rows: variant, x, y, own (on the variant's frontier), best (on the overall one), load."""
     place = {"x": _quantity("x", x_title, {"zero": True}), "y": _quantity("y", y_title, {})}
+    palette = Palette(palette.variants, WIDE)
     colour = {"color": palette.colour()}
     halo = {"type": "line", "strokeWidth": 9, "color": "#e3e8ee", "strokeCap": "round"}
     faded = {"opacity": {"condition": {"test": "datum.own", "value": 1}, "value": 0.35}}
     words = {"type": "text", "dx": 8, "dy": -8, "align": "left", "fontSize": 10, "color": FAINT}
     layers = [
         _where("best", _layer(halo | {"strokeJoin": "round"}, place)),
-        _where("own", _layer({"type": "line"}, place, colour, {"strokeDash": palette.dash()})),
+        _where("own", _layer({"type": "line"}, place, colour)),
         _layer(_DOT, place, colour, faded, {"shape": palette.shape()}, _TIP),
         _where("best", _layer(words, place, {"text": {"field": "load"}})),
     ]
-    return _chart(rows, layers)
+    return _chart(rows, layers) | {"width": WIDE, "height": 320}
 
 
 def distribution(rows: list[Spec], title: str, palette: Palette) -> Spec:
@@ -101,7 +100,7 @@ def heat_map(rows: list[Spec], x: Spec, y: Spec, title: str, variants: Sequence[
     return {
         "data": {"values": rows},
         "facet": {"field": "variant", "type": "nominal", "sort": list(variants), "header": header},
-        "columns": max(1, 960 // (step * columns + 20)),
+        "columns": max(1, WIDE // (step * columns + 20)),
         "spec": {
             "width": step * columns,
             "height": (30 if lines < 12 else 18) * lines,
@@ -134,7 +133,7 @@ def change_axis(rows: list[Spec], title: str, threshold: float) -> Spec:
     lowest = max(min([-1.5 * band, -1, *values, *ends]), min(values) - reach, -100)
     highest = min(max([1.5 * band, 1, *values, *ends]), max(values) + reach)
     scale = {"domain": [min(lowest, -band), max(highest, band)], "nice": True, "clamp": True}
-    return _quantity("value", title, scale, axis={"format": "+,~g"})
+    return _quantity("value", title, scale, axis={"tickCount": 6, "labelExpr": _SIGNED})
 
 
 def _quantity(field: str, title: str, scale: Spec, **more: Spec) -> Spec:
@@ -160,7 +159,8 @@ def _interval(place: Spec, along: str, colour: Spec) -> Spec:
 def _no_change(along: str, threshold: float | None) -> list[Spec]:
     if threshold is None:
         return []
-    once, band = {"data": {"values": [{}]}}, threshold * 100
+    once: Spec = {"data": {"values": [{}]}}
+    band = threshold * 100
     edges = {along: {"datum": -band, "type": "quantitative"}, f"{along}2": {"datum": band}}
     zero = {along: {"datum": 0, "type": "quantitative"}}
     return [

@@ -1,0 +1,140 @@
+"""Old results against new ones, as Markdown for a pull request and as JSON."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from infersweep.analysis.gates import comparison_failures
+from infersweep.analysis.matching import Matched, match, variant_pairs
+from infersweep.analysis.study import Study
+from infersweep.config.judging import Gate
+from infersweep.errors import UsageError
+from infersweep.report.answer import doubts_about, origin_notices, repeats_advice, verdict_sentence
+from infersweep.report.comparison_tables import differences_table, scenarios_table
+from infersweep.report.exports import as_json, comparison_data
+from infersweep.report.templating import Templates
+from infersweep.report.wording import counted, listed
+from infersweep.store.results import Results
+
+_MOST_ROWS = 60
+_REST = "the output of --json"
+
+
+@dataclass(frozen=True)
+class Changes:
+    matches: dict[str, Matched]  # by experiment and variant
+    origins: set[str]
+    notes: list[str]
+    gate: Gate
+
+    @property
+    def failures(self) -> list[str]:
+        return [
+            f"{title}: {failure}"
+            for title, matched in self.matches.items()
+            if matched.comparison
+            for failure in comparison_failures(matched.comparison, self.gate)
+        ]
+
+    def as_markdown(self, templates: Templates) -> str:
+        parts = [_part(title, matched) for title, matched in self.matches.items()]
+        notices = origin_notices(self.origins)
+        return templates.fill("changes.md.j2", changes=self, parts=parts, origin_notices=notices)
+
+    def as_json(self) -> str:
+        compared = {title: m.comparison for title, m in self.matches.items() if m.comparison}
+        details = {
+            title: comparison_data(comparison)
+            | {"metric": comparison.metric.name, "threshold": comparison.threshold}
+            for title, comparison in compared.items()
+        }
+        unmatched = {t: {"old": m.only_old, "new": m.only_new} for t, m in self.matches.items()}
+        return as_json(
+            {
+                "simulated": "simulated" in self.origins,
+                "imported": "imported" in self.origins,
+                "verdicts": {title: comparison.verdict for title, comparison in compared.items()},
+                "gate": {"passed": not self.failures, "failures": self.failures},
+                "notes": self.notes,
+                "unmatched": unmatched,
+                "comparisons": details,
+            }
+        )
+
+
+def changes_between(
+    olds: Sequence[Results], news: Sequence[Results], overrides: dict[str, Any], gate: Gate
+) -> Changes:
+    """`overrides` replace parts of the new experiment's own `compare`."""
+    old_by_name = {results.name: results for results in olds}
+    pairs = [(old_by_name[new.name], new) for new in news if new.name in old_by_name]
+    if len(olds) == len(news) == 1:
+        pairs, notes = [(olds[0], news[0])], []
+    else:
+        notes = list(_unshared("experiment", list(old_by_name), [new.name for new in news]))
+    matches, origins = {}, set[str]()
+    for before, after in pairs:
+        old, new = Study(before), Study(after)
+        origins |= old.origins | new.origins
+        variants = variant_pairs(old, new)
+        unused = (
+            [name for name in results.variants if name not in {pair[side] for pair in variants}]
+            for side, results in enumerate((before, after))
+        )
+        notes += (f"{after.name}: {note}" for note in _unshared("variant", *unused))
+        notes += (f"{after.name}: {note}" for note in _flaws(old, new))
+        rule = after.outline.compare.model_copy(update=overrides)
+        for pair in variants:
+            matched = match(old, new, pair, rule)
+            title = after.name if matched.name == "default" else f"{after.name}/{matched.name}"
+            matches[title] = matched
+    if not any(matched.comparison for matched in matches.values()):
+        found = [*notes, *(f"{t}: {w}" for t, m in matches.items() for w in _unmatched(m))]
+        advice = "Scenarios match by their load and their labels; name two experiments' folders "
+        advice += "to compare experiments of different names."
+        raise UsageError("\n".join(["The two folders have nothing to compare.", *found, advice]))
+    return Changes(matches, origins, notes, gate)
+
+
+def _part(title: str, matched: Matched) -> dict[str, Any]:
+    warnings = list(_unmatched(matched))
+    if not (comparison := matched.comparison):
+        return {
+            "title": title,
+            "sentence": "No scenario is in both.",
+            "warnings": warnings,
+            "tables": [],
+        }
+    doubts = [*filter(None, [repeats_advice(comparison)]), *doubts_about(comparison)]
+    return {
+        "title": title,
+        "sentence": verdict_sentence(comparison),
+        "warnings": [*(f"{doubt[0].upper()}{doubt[1:]}." for doubt in doubts), *warnings],
+        "tables": [
+            scenarios_table([comparison], _MOST_ROWS, _REST),
+            differences_table([comparison], _MOST_ROWS, _REST),
+        ],
+    }
+
+
+def _unmatched(matched: Matched) -> Iterator[str]:
+    for side, scenarios in (("old", matched.only_old), ("new", matched.only_new)):
+        if scenarios:
+            names = listed(f"({scenario})" for scenario in scenarios)
+            yield f"Not compared, for lack of a single match: {names} in {side}."
+    if matched.spare_repeats:
+        yield f"{counted(matched.spare_repeats, 'point')} unused: the other side has fewer repeats."
+
+
+def _unshared(noun: str, old: list[str], new: list[str]) -> Iterator[str]:
+    for side, own, other in (("old", old, new), ("new", new, old)):
+        if alone := [name for name in own if name not in other]:
+            yield f"Only {side} has the {noun}{'s' * (len(alone) > 1)} {listed(alone)}."
+
+
+def _flaws(old: Study, new: Study) -> Iterator[str]:
+    for side, study in (("old", old), ("new", new)):
+        if stale := [entry.stale for entry in study.entries if entry.stale]:
+            yield f"{side} has {counted(len(stale), 'stale result')} ({stale[0]})."
+        if corrupt := study.results.corrupt:
+            yield f"{side} has unreadable results: {listed(path.name for path in corrupt)}."
