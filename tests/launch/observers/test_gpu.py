@@ -1,4 +1,5 @@
 import os
+import shlex
 import sys
 import time
 from pathlib import Path
@@ -7,6 +8,7 @@ import pytest
 
 from infersweep.launch.observers import gpu, node_gpus, tenants
 from infersweep.launch.process import Allocation, Node, Slot
+from support.clusters import slurm_cluster  # noqa: F401
 from support.pretend_gpus import Nvidia, pretend_machine
 from support.watching import series, started, wait_for, watch
 
@@ -157,23 +159,23 @@ def test_part_of_the_gpus_gives_no_total(tmp_path, machine, more):
     assert seen.not_captured["gpu"].startswith("partial")
 
 
-def observe_two_nodes(folder, monkeypatch, srun):
-    """The other node has two cards of 300 W, and the launch uses the second."""
+def observe_two_nodes(folder, monkeypatch, srun, job=None):
+    """The other node has four cards of 300 W, and the launch uses the second of its job's."""
     (folder / "srun").write_text(f"#!/bin/sh\n{srun}\n")
     (folder / "srun").chmod(0o755)
     (folder / "sitecustomize.py").write_text(
-        "from support.pretend_gpus import pretend_in_this_process as pretend\npretend(2, 300)\n"
+        "from support.pretend_gpus import pretend_in_this_process as pretend\npretend(4, 300)\n"
     )
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
     monkeypatch.setenv("PYTHONPATH", f"{folder}:{Path(__file__).parents[2]}")
     monkeypatch.setattr(node_gpus, "_ANSWER_TIMEOUT_S", 300)
     monkeypatch.setattr("infersweep.launch.observers.sampler._LONGEST_WAIT_S", 300)
     handles = [started(slots=(Slot(0, (0,)), Slot(1, (1,))))]
-    allocation = Allocation("slurm", TWO_NODES, job=folder.name)
+    allocation = Allocation("slurm", TWO_NODES, job or folder.name)
     try:
         return observe(folder, handles, allocation=allocation)[0]
     finally:
-        node_gpus.other_node(folder.name, "n2").close()
+        node_gpus.other_node(allocation.job, "n2").close()
 
 
 def test_other_nodes_are_read_through_a_step_and_join_the_total(tmp_path, machine, monkeypatch):
@@ -193,3 +195,26 @@ def test_a_node_that_can_not_be_read_leaves_no_total(tmp_path, machine, monkeypa
     seen = observe_two_nodes(tmp_path, monkeypatch, "echo 'srun: error: no such job' >&2; exit 1")
     assert (seen.headline, list(seen.details["gpu"])) == ({}, ["n1 gpu-0"])
     assert "n2: its Slurm step failed: srun: error: no such job" in seen.not_captured["gpu"]
+
+
+@pytest.mark.slurm
+def test_a_real_step_reads_the_cards_that_slurm_gave_the_job(
+    tmp_path,
+    machine,
+    monkeypatch,
+    slurm_cluster,  # noqa: F811
+):
+    def hold(*flags):
+        slurm_cluster.run("salloc", "--no-shell", "--mem=100M", "--job-name=watched", *flags)
+        return max(slurm_cluster.run("squeue", "-h", "-n", "watched", "-o", "%i").split(), key=int)
+
+    machine.nvidia(Nvidia())
+    jobs = hold("--nodelist=n2", "--gres=gpu:1"), hold("--nodelist=n1,n2", "--gres=gpu:2")
+    try:
+        srun = f'exec {shlex.join(slurm_cluster.command(["/usr/bin/srun"]))} "$@"'
+        seen = observe_two_nodes(tmp_path, monkeypatch, srun, jobs[1])
+    finally:
+        monkeypatch.undo()
+        slurm_cluster.run("scancel", *jobs)
+    assert list(seen.details["gpu"]) == ["n1 gpu-0", "n2 gpu-2"]
+    assert seen.headline["energy_j"] > seen.details["gpu"]["n1 gpu-0"]["energy_j"]

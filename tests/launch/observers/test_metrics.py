@@ -98,6 +98,9 @@ def test_real_dynamo_gives_stage_quantiles_and_runtime_gauges(tmp_path):
     # Of 10, three took up to 10 ms and seven from 10 to 50 ms.
     assert stages["router: preprocess"]["p50_ms"] == pytest.approx(10 + 40 * 2 / 7)
     assert stages["router: preprocess"]["mean_ms"] == pytest.approx(14.1655, abs=1e-3)
+    # All but one of 76 fell in the lowest bucket, which says little about them.
+    assert stages["router: route"]["p90_under_ms"] == 0.1
+    assert "p90_ms" not in stages["router: route"]
     assert (figures["runtime_busy_mean"], figures["runtime_tasks_max"]) == (0.053, 28)
     assert seen.headline["prefix_cache_hit_rate"] == pytest.approx(128 / 8785, abs=1e-6)
 

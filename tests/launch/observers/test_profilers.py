@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
@@ -100,13 +101,31 @@ def test_args_replace_the_defaults_of_nsys_and_the_first_profiler_is_outermost()
         "perf",
     )
     (wrapped,) = with_profilers([Process("server", ("serve",))], both, Path("/r"))
-    assert wrapped.argv == (
+    assert wrapped.argv[4:] == (
         *("strace", "-o", "/r/wrapper-server.txt", "a b; c", "nsys", "profile"),
         *("--output=/r/nsys-server", "--force-overwrite=true", "--cuda-graph-trace=node"),
         *("--trace=cuda,mpi", "serve"),
     )
     assert profiler_programs(both) == ["strace", "nsys"]
     assert (wraps_server(both), wraps_server(both[2:])) == (True, False)
+
+
+def test_a_wrapper_that_changes_path_still_starts_the_runtimes_program(tmp_path, monkeypatch):
+    install(tmp_path, monkeypatch, "serve", 'printf "%s|" "$@"')
+    wrapper = {"kind": "wrapper", "command": ["env", "PATH=/nowhere", "OUT={output}"]}
+    process = Process("server", ("serve", "a b", "", "$HOME *"))
+    (wrapped,) = with_profilers([process], profilers(wrapper), tmp_path)
+    assert subprocess.check_output(wrapped.argv, text=True) == "a b||$HOME *|"
+
+
+@pytest.mark.parametrize(("written", "missed"), [("counts", []), ("", ["wrapper"])])
+def test_what_a_wrapper_wrote_is_listed_and_an_empty_file_is_a_miss(tmp_path, written, missed):
+    (tmp_path / "wrapper-server.txt").write_text(written)
+    watching = watch(tmp_path, {"profilers": [{"kind": "wrapper", "command": ["t", "{output}"]}]})
+    with watching.window():
+        pass
+    seen, _ = watching.finish()
+    assert (list(seen.not_captured), len(seen.files)) == (missed, 1 - len(missed))
 
 
 def test_missing_host_tools_are_named_once(tmp_path, monkeypatch):

@@ -129,7 +129,7 @@ def visible_cards(env: Mapping[str, str | None]) -> list[Card] | None:
 
 
 def _pick(cards: Sequence[Card], listed: str) -> list[Card] | None:
-    picked = []
+    picked: list[Card] = []
     for name in filter(None, map(str.strip, listed.split(","))):
         if name.startswith("-"):  # an invalid index ends the list
             break
@@ -144,7 +144,7 @@ def _pick(cards: Sequence[Card], listed: str) -> list[Card] | None:
 
 
 def _nvidia_cards() -> list[Card]:
-    import pynvml
+    import pynvml  # type: ignore[import-untyped, unused-ignore]
 
     cards: list[Card] = []
     with suppress(pynvml.NVMLError):  # no driver

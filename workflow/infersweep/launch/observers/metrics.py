@@ -172,7 +172,12 @@ def _sums(parts: Iterable[Figures]) -> Figures:
 def _in_ms(histogram: Histogram, metric: str) -> Figures:
     scale = 1 if metric.endswith("_ms") else 1000
     figures = {"count": histogram.count, "mean_ms": histogram.total / histogram.count * scale}
+    lowest = min(histogram.buckets)
     for percent in (50, 90, 95, 99):
-        if (quantile := histogram.quantile(percent / 100)) is not None:
+        if (quantile := histogram.quantile(percent / 100)) is None:
+            continue
+        if quantile <= lowest:  # which may be any number of times too high
+            figures[f"p{percent}_under_ms"] = lowest * scale
+        else:
             figures[f"p{percent}_ms"] = quantile * scale
     return figures

@@ -16,6 +16,7 @@ from typing import Any
 
 import psutil
 
+from infersweep.launch.allocation import srun_environment
 from infersweep.launch.observers.cards import CardState, all_cards, visible_cards
 from infersweep.launch.observers.tenants import Tenant, Tenants, age_s
 
@@ -47,7 +48,7 @@ class OtherNode:
     def __init__(self, job: str, node: str) -> None:
         self._argv = [
             *("srun", f"--jobid={job}", f"--nodelist={node}", "--nodes=1", "--ntasks=1"),
-            *("--overlap", "--mpi=none", "--cpu-bind=none", "--export=ALL"),
+            *("--overlap", "--mpi=none", "--cpu-bind=none", "--export=ALL", "--quiet"),
             *(sys.executable, "-c", f"from {__name__} import serve; serve()"),
         ]
         self._lock = threading.Lock()
@@ -84,6 +85,7 @@ class OtherNode:
                 stdout=subprocess.PIPE,
                 stderr=self._errors,
                 bufsize=0,
+                env=srun_environment(),
                 start_new_session=True,
             )
         assert self._step.stdin and self._step.stdout

@@ -21,7 +21,7 @@ _DETACH_TIMEOUT_S = 120
 
 
 def covers(profiler: Profiler, process: Process) -> bool:
-    roles = profiler.roles or tuple(profiler.ranges)
+    roles = profiler.roles or profiler.ranges
     return not roles or process.role in roles
 
 

@@ -1,5 +1,6 @@
 """Any command of the user's, put before the server's."""
 
+import signal
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,13 @@ from infersweep.errors import SettingError
 from infersweep.launch.observers.observer import Notes
 from infersweep.launch.observers.profiling import Profiling
 from infersweep.launch.process import Process
+
+# Runs its arguments, with the one at position $0 as its full path. Some wrappers, perf among them,
+# put /usr/bin first on PATH, and would start the system's Python in place of the runtime's.
+_LOOK_UP_FIRST = (
+    'n=$0; for a; do shift; [ $n = 0 ] && a=$(command -v "$a" || echo "$a"); n=$((n-1));'
+    ' set -- "$@" "$a"; done; exec "$@"'
+)
 
 
 class Wrapper(Profiling):
@@ -26,16 +34,17 @@ class Wrapper(Profiling):
     def wrap(cls, profiler: Profiler, process: Process, folder: Path) -> Process:
         output = str(folder / f"wrapper-{process.name}")
         prefix = [as_text(part).replace("{output}", output) for part in profiler.command]
-        return replace(
-            process, argv=(*prefix, *process.argv), stop_grace_s=max(process.stop_grace_s, 60)
-        )
+        argv = ("/bin/sh", "-c", _LOOK_UP_FIRST, str(len(prefix)), *prefix, *process.argv)
+        grace_s = max(process.stop_grace_s, 60)
+        # Such tools write their results on Ctrl-C, and many only then.
+        return replace(process, argv=argv, stop_signal=signal.SIGINT, stop_grace_s=grace_s)
 
     @classmethod
     def runtime_program(cls, profiler: Profiler) -> str:
         return as_text(profiler.command[0])
 
     def report(self, notes: Notes) -> None:
-        files = sorted(self.subject.folder.glob("wrapper-*"))
+        files = [f for f in sorted(self.subject.folder.glob("wrapper-*")) if f.stat().st_size]
         for file in files:
             notes.file(file.name, file)
         if not files and any("{output}" in as_text(part) for part in self.profiler.command):
