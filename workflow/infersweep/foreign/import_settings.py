@@ -58,7 +58,7 @@ def _checked(path: str, value: Any) -> Any:
 
 
 def nested_settings(flat: dict[str, Any]) -> dict[str, Any]:
-    settings: dict[str, Any] = {"hardware": None, "server": {}, "load": {}}
+    settings: dict[str, Any] = {"hardware": None, "server": {"model": None}, "load": {}}
     for path, value in sorted(flat.items()):
         if value is None:
             continue

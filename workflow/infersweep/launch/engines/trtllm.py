@@ -221,7 +221,7 @@ def _router(settings: PointSettings, where: Setting, layout: Layout) -> Process:
     argv = ["trtllm-serve", "disaggregated", "-c", str(_config_file(where, "router"))]
     argv += ["-t", start_s, "-r", request_s, *as_flags(server.router.args)]
     process = layout.router_process(argv, _NO_TELEMETRY | _mode_env(settings, "router"))
-    return replace(process, metrics_url=layout.url + _METRICS_PATH)
+    return replace(process, metrics_url=f"{layout.url}{_METRICS_PATH}/")  # else it redirects
 
 
 def _placement(layout: Layout) -> dict[str, Any]:
