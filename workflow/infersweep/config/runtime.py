@@ -42,6 +42,8 @@ class Install(Settings):
             raise ValueError("give either `wheel` or `repo`")
         if self.build and self.repo is None:
             raise ValueError("`build` needs `repo`")
+        if self.cuda_architectures and not self.build:
+            raise ValueError("`cuda_architectures` needs `build: true`")
         return self
 
 

@@ -66,18 +66,21 @@ class DockerRunner(Runner[DockerRuntime]):
         if self.settings.gpus == "nvidia" and not (
             has_nvidia or any(map(shutil.which, _NVIDIA_HOOKS))
         ):
-            found.append(
-                f"Docker has no NVIDIA Container Toolkit. Install it, {otherwise}"
-            )
+            found.append(f"Docker has no NVIDIA Container Toolkit. Install it, {otherwise}")
         if self.settings.gpus == "rocm":
             absent = [device for device in ROCM_DEVICES if not Path(device).exists()]
             found += [f"{path} is missing. Load the amdgpu driver, {otherwise}" for path in absent]
         return found
 
     def prepare(self, say: Say, scheduler: Scheduler) -> None:
-        if scheduler == "local":
+        if scheduler != "local":  # the node that gets the job pulls
+            return
+        try:
             with docker_images.daemon() as api:
                 docker_images.fetch(api, self.settings.image, say)
+        except MeasurementError as error:
+            if error.kind != "missing_runtime":  # `lacks` and the launch both report that
+                raise
 
     def image_digest(self) -> str | None:
         with suppress(MeasurementError), docker_images.daemon(timeout_s=10) as api:

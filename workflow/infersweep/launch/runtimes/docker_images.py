@@ -40,9 +40,13 @@ def inspect(api: "APIClient", image: str) -> dict[str, Any] | None:
     from docker.errors import NotFound
 
     try:
-        return api.inspect_image(image)
+        return _details(api, image)
     except NotFound:
         return None
+
+
+def _details(api: "APIClient", image: str) -> dict[str, Any]:
+    return dict(api.inspect_image(image))  # type: ignore[no-untyped-call]
 
 
 def digest_of(details: dict[str, Any]) -> str:
@@ -62,7 +66,7 @@ def fetch(api: "APIClient", image: str, say: Say) -> dict[str, Any]:
         report_pull(image, api.pull(image, stream=True, decode=True), say)
     except APIError as error:
         raise _pull_failure(image, error.explanation) from error
-    return api.inspect_image(image)
+    return _details(api, image)
 
 
 def report_pull(image: str, events: Iterable[dict[str, Any]], say: Say) -> None:

@@ -86,21 +86,13 @@ class GuardedProcess:
         return self.poll()
 
     def pids(self) -> list[int]:
-        import psutil
-
-        from infersweep.launch.runtimes.keeper import kept_pids
+        from infersweep.launch.runtimes import process_table
 
         if self.poll() is not None:
             return []
         if self._tag:
-            return kept_pids(self._tag)
-        found = []
-        with suppress(psutil.Error):
-            for child in psutil.Process(self._answer("guardian")).children(recursive=True):
-                with suppress(psutil.Error):
-                    if child.status() != psutil.STATUS_ZOMBIE:
-                        found.append(child.pid)
-        return found
+            return process_table.under_keepers(self._tag)
+        return process_table.under_guardian(self._answer("guardian"))
 
     def ask_to_stop(self) -> None:
         self._tell("stop")

@@ -4,7 +4,6 @@ import re
 import secrets
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from infersweep.errors import MeasurementError
@@ -38,21 +37,3 @@ def orders(process: Process, changes: Overrides, more: Sequence[str] = ()) -> st
     count, stop_signal = setup.count("\n"), process.stop_signal.name.removeprefix("SIG")
     detaches = "yes" if process.detaches else "no"
     return f"{count} {stop_signal} {process.stop_grace_s:.2f} {detaches}\n{setup}"
-
-
-def kept_pids(tag: str) -> list[int]:
-    """The live processes on this machine under the keepers with this tag."""
-    import psutil
-
-    keepers, kept = [], {}
-    for candidate in psutil.process_iter():
-        with suppress(psutil.Error):
-            if candidate.cmdline()[1:3] == [str(KEEPER), tag]:
-                keepers.append(candidate)
-    for keeper in keepers:
-        with suppress(psutil.Error):
-            for child in keeper.children(recursive=True):
-                with suppress(psutil.Error):
-                    if child not in keepers and child.status() != psutil.STATUS_ZOMBIE:
-                        kept[child.pid] = child
-    return list(kept)

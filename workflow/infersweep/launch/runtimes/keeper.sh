@@ -18,7 +18,7 @@ os.execv("/bin/sh", ["sh"] + sys.argv[1:])' "$0" "$@"
   done
 fi
 unset INFERSWEEP_REAPER INFERSWEEP_PYTHON
-k_mark=$1.$$ k_watcher='' k_stopping='' k_overdue='' k_setup=''
+k_mark=$$-$1 k_watcher='' k_stopping='' k_overdue='' k_setup=''
 shift
 
 inspect() {
@@ -43,7 +43,7 @@ collect() {
 find_members() {
   k_members=''
   collect $$
-  for k_found in $(grep -lsF "INFERSWEEP_KEEPER=$k_mark." /proc/[0-9]*/environ); do
+  for k_found in $(grep -ls "INFERSWEEP_KEEPER=$k_mark" /proc/[0-9]*/environ); do
     k_found=${k_found#/proc/}
     collect "${k_found%/environ}"
   done
@@ -111,7 +111,7 @@ exec 9<&-
 (
   k_cpus=''
   eval "$k_setup"
-  export INFERSWEEP_KEEPER="$k_mark."
+  export INFERSWEEP_KEEPER="$k_mark"
   if [ "$1" = python ] && ! command -v python >/dev/null; then
     shift
     set -- python3 "$@"
@@ -143,4 +143,6 @@ while find_members; do
   sleep 0.01
 done
 [ -e /proc/$$/task/$$/children ] || kill -s KILL $k_last
+# A rank that fails makes Slurm kill the others, which may still be using their grace.
+[ -z "$k_stopping" ] || [ "${SLURM_STEP_NUM_TASKS-1}" = 1 ] || k_status=0
 exit $k_status

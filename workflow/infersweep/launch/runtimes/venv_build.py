@@ -5,7 +5,6 @@ import fcntl
 import hashlib
 import importlib.util
 import math
-import os
 import platform
 import re
 import shutil
@@ -20,6 +19,7 @@ from infersweep.disk import cache_folder, write_atomically
 from infersweep.errors import MeasurementError
 from infersweep.launch.process import Process
 from infersweep.launch.runtimes.host import HostRunner
+from infersweep.launch.runtimes.pip_settings import pip_settings_for_uv
 from infersweep.launch.runtimes.runner import Say
 from infersweep.launch.runtimes.session import GuardedSession, tail
 from infersweep.secrecy import known_secrets
@@ -27,12 +27,6 @@ from infersweep.secrecy import known_secrets
 _BUILT = "infersweep-built"  # written last
 _NO_DEPS = re.compile(r"^\s*#\s*infersweep:\s*no-deps\s*$", re.MULTILINE)
 _INCLUDE = re.compile(r"^\s*(?:-[rc]\s*|--(?:requirement|constraint)[\s=]+)(\S+)", re.MULTILINE)
-_UV_NAMES = {
-    "PIP_INDEX_URL": "UV_INDEX_URL",
-    "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL",
-    "PIP_CERT": "SSL_CERT_FILE",
-    "PIP_DEFAULT_TIMEOUT": "UV_HTTP_TIMEOUT",
-}
 
 
 def folder_for(pins: File) -> Path:
@@ -87,9 +81,11 @@ def _build(pins: File, folder: Path, lock: int, say: Say) -> None:
     say(f"Building an environment from {pins.file}, once, in {folder}")
     # Scripts hold their interpreter's path, so an environment can't be built aside and moved.
     shutil.rmtree(folder, ignore_errors=True)
+    steps = _steps(pins.file, folder, no_deps=bool(_NO_DEPS.search(text)))
+    secrets = known_secrets(text.split(), steps[-1].env)
     # The guardians hold the lock, so a killed build is over before the next one begins.
-    session = GuardedSession(HostRunner(HOST), known_secrets(text.split()), [lock])
-    for step in _steps(pins.file, folder, no_deps=bool(_NO_DEPS.search(text))):
+    session = GuardedSession(HostRunner(HOST), secrets, [lock])
+    for step in steps:
         status, printed = session.run(step, math.inf)
         if status != 0:
             shutil.rmtree(folder, ignore_errors=True)
@@ -106,22 +102,13 @@ def _steps(pins: Path, folder: Path, *, no_deps: bool) -> list[Process]:
     if uv := _find_uv():
         create = (uv, "venv", "--no-project", "--python", sys.executable, str(folder))
         install = (uv, "pip", "install", "--python", python, "--compile-bytecode", *what)
-        if os.environ.get("PIP_NO_INDEX", "0").lower() in ("1", "true", "yes", "on"):
-            install += ("--no-index",)
-        env |= _pip_settings_for_uv()
+        flags, variables = pip_settings_for_uv()
+        install += flags
+        env |= variables
     else:
         create = (sys.executable, "-m", "venv", str(folder))
         install = (python, "-m", "pip", "install", "--no-input", *what)
     return [Process("installer", argv, env, stop_grace_s=2) for argv in (create, install)]
-
-
-def _pip_settings_for_uv() -> dict[str, str]:
-    """uv reads none of pip's variables, and by default not the system's certificates."""
-    settings = {uv: os.environ[pip] for pip, uv in _UV_NAMES.items() if pip in os.environ}
-    if links := os.environ.get("PIP_FIND_LINKS", "").split():
-        settings["UV_FIND_LINKS"] = ",".join(links)
-    settings["UV_NATIVE_TLS"] = "1"
-    return {name: value for name, value in settings.items() if name not in os.environ}
 
 
 def _find_uv() -> str | None:
