@@ -64,7 +64,7 @@ def test_a_trtllm_job_plans_to_its_load_and_layout(job):
 def test_slurm_settings_keep_their_meaning(job):
     slurm = points(job())[0].settings.slurm
     assert (slurm.time, slurm.qos, slurm.segment) == ("12:00:00", "short", True)
-    assert slurm.extra_args == ("--exclude=n9", "--comment=two words")
+    assert slurm.extra_args == ("--exclude=n9", "--reservation=two words")
 
 
 @pytest.mark.parametrize("written", ["'2,10'", "[2, 10]", "'2  10 2'"])
