@@ -94,6 +94,13 @@ def test_files_are_found_beside_the_job_and_the_printed_experiment_is_the_same(j
     assert [t.id for t in again.targets] == [t.id for t in planned(file).targets]
 
 
+def test_lm_evals_arguments_keep_their_types(job):
+    section = "accuracy: {enable_accuracy_test: true, model_args_extra: 'a=512,b=false,c=0.5,d=x'}"
+    accuracy = points(job(("hardware:", f"{section}\nhardware:")))[0].settings.accuracy
+    assert accuracy.model_args == {"a": 512, "b": False, "c": 0.5, "d": "x"}
+    assert accuracy.tasks == ("gsm8k",)
+
+
 def test_a_repository_can_be_built_first(job):
     lines = "  trtllm_repo: /src\n  build_wheel: true\n  cuda_architectures: 90-real\n  model_path:"
     install = points(job(("  model_path:", lines)))[0].settings.server.runtime.install

@@ -37,7 +37,19 @@ def _variables(value: Any) -> Any:
 
 
 def _model_args(value: Any) -> Any:
-    return _pairs([part for part in value.split(",") if part]) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    pairs = _pairs([part for part in value.split(",") if part.strip()])
+    return {name: _typed(text) for name, text in pairs.items()}
+
+
+def _typed(text: str) -> Any:
+    """As lm-eval reads such a list: `false` is a switch, and `512` a number."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text):
+        return float(text) if "." in text else int(text)
+    return None if text == "None" else text
 
 
 Variables = Annotated[dict[str, str], BeforeValidator(_variables)]
