@@ -5,7 +5,7 @@ import math
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,10 @@ def measure(client: OutsideClient, job: LoadJob, prelude: Prelude) -> Measuremen
             report = client.read(call, prompts)
         if not call.requests:  # it went through them in order, and perhaps round again
             sent = [prompts[number % len(prompts)] for number in range(len(report.replies))]
+    except MeasurementError as error:
+        if error.kind == "client_crashed":
+            _raise_if_all_failed(client, call, prompts)
+        raise
     finally:
         facts["prompts_reused"] = prelude.note_sent(job, sent)
     samples = as_samples(report.replies, load.request_timeout_s)
@@ -64,6 +68,7 @@ def measure(client: OutsideClient, job: LoadJob, prelude: Prelude) -> Measuremen
     }
     found = [
         *_findings(call, facts, len(report.replies), len(sent) > len(prompts)),
+        *_missing_counts(load, metrics),
         *audit(_as_audited(load, workload), samples, requests, metrics),
     ]
     return Measurement(
@@ -108,6 +113,13 @@ def _run(client: OutsideClient, job: LoadJob, prompts: Sequence[Prompt]) -> Fini
         scrub_files(job.folder, [call.endpoint.api_key, *job.secrets])
 
 
+def _raise_if_all_failed(client: OutsideClient, call: Call, prompts: Sequence[Prompt]) -> None:
+    """aiperf exits with 1 then, and its records tell the cause better than its status does."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        if replies := client.read(call, prompts).replies:
+            summarize(as_samples(replies, call.load.request_timeout_s))
+
+
 def _longest_load_s(load: Load, requests: int | None) -> float:
     """With every request at its time limit. The clients themselves would wait for six hours."""
     waves = math.ceil(requests / (load.concurrency or requests)) if requests else 1
@@ -135,6 +147,15 @@ def _as_audited(load: Load, workload: Workload) -> Load:
     return load.model_copy(update={"prefix_cache": "warm"}) if workload.is_trace else load
 
 
+def _missing_counts(load: Load, metrics: Metrics) -> Iterator[Finding]:
+    if metrics.output_tokens is None:
+        yield Finding(
+            code="tokens_estimated",
+            message=f"The server sent {load.client} no usage counts, so the figures per token are "
+            "missing and the lengths unchecked. Turn on usage reporting, or use `builtin`.",
+        )
+
+
 def _findings(call: Call, facts: dict[str, Any], reported: int, wrapped: bool) -> Iterator[Finding]:
     load, reused = call.load, facts["prompts_reused"]
     if call.requests and reported != call.requests:
@@ -149,7 +170,8 @@ def _findings(call: Call, facts: dict[str, Any], reported: int, wrapped: bool) -
             remedy = "The client ran out of prompts; set load.requests in place of load.duration_s"
         yield Finding(
             code="warm_cache",
-            message=f"{reused} of {reported} prompts had been sent to this server before. {remedy}.",
+            message=f"{reused} of {reported} prompts had been sent to this server before. "
+            f"{remedy}.",
         )
     if facts.get("rows_reused"):
         yield Finding(

@@ -59,10 +59,14 @@ def failure(message: str, status: int | None = None) -> dict[str, Any]:
         kind = "timeout"
     elif re.search(r"ClientPayloadError|TransferEncodingError", text):
         kind = "truncated"
-    elif re.search(r"Connect|Disconnected|ClientOSError", text):
+    elif re.search(r"Disconnected|ClientOSError|ConnectionReset", text):
+        kind = "disconnected"
+    elif "Connect" in text:
         kind = "connect"
+    elif "error in the stream" in text:
+        kind = "server_error"
     else:
-        kind = "bad_reply"
+        kind = "protocol"
     return {"error": kind, "error_message": text[:500]}
 
 

@@ -26,6 +26,7 @@ QUIET = {
 _POLL_S = 0.02
 _TAIL_BYTES = 4000
 _LONGEST_MARK = 1000
+_SHORTEST_SECRET = 6  # blanking a key such as `x` would wreck the files
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ def tail(log: Path) -> str:
 
 def scrub_files(folder: Path, secrets: Iterable[str | None]) -> None:
     """Programs copy their settings and the server's error messages into their own files."""
-    known = [secret for secret in secrets if secret]
+    known = [secret for secret in secrets if secret and len(secret) >= _SHORTEST_SECRET]
     for path in folder.rglob("*") if known else ():
         if path.is_file():
             content = path.read_bytes()

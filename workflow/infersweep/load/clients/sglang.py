@@ -98,7 +98,9 @@ def _reply(record: dict[str, Any], streamed: bool) -> Reply:
     }
     if not record["success"]:
         return Reply(**fields, **failure(record["error"]))
-    if streamed and not fields["finish_reason"]:
+    if streamed and not record["ttft"]:
+        return Reply(**fields, error="empty", error_message="the reply held no generated text")
+    if streamed and not (fields["finish_reason"] or usage):
         return Reply(**fields, error="truncated", error_message="the stream gave no finish reason")
     inputs, outputs = record["counted"]
     if usage:
@@ -108,7 +110,7 @@ def _reply(record: dict[str, Any], streamed: bool) -> Reply:
         outputs = record["retokenized"]
     if not streamed:
         fields["last_token_after_s"] = record["latency"]
-    elif record["ttft"]:
+    else:
         fields["first_token_after_s"] = record["ttft"]
         fields["last_token_after_s"] = record["ttft"] + sum(record["itl"])
         fields["chunk_gaps_ms"] = [gap * 1e3 for gap in record["itl"]]
