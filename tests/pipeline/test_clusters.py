@@ -6,8 +6,7 @@ import signal
 import pytest
 
 from support.clusters import docker_daemon, ray_cluster, slurm_cluster  # noqa: F401
-from support.needs import ROOT
-from support.project import QUICK, UNHURRIED, eventually, new_project
+from support.project import QUICK, UNHURRIED, eventually, new_project, sim_in_docker
 
 CLUSTERS = [
     pytest.param("slurm", marks=pytest.mark.slurm),
@@ -153,16 +152,7 @@ def test_a_lost_ray_node_costs_only_the_point_in_flight(on, request):
 @pytest.mark.docker
 def test_a_killed_container_fails_one_point_and_none_is_left(tmp_path, docker_daemon):  # noqa: F811
     project = new_project(tmp_path / "project", docker_daemon)
-    libraries = [str(ROOT / "workflow"), os.path.dirname(pytest.__path__[0])]  # noqa: PTH120
-    mounts = [*docker_daemon.python_mounts, *(f"{path}:{path}:ro" for path in libraries)]
-    server = {
-        "engine": "command",
-        "model": "sim",
-        "command": ["python", "-m", "infersweep.launch.simulator", "--port", "{port}"],
-        "env": {"PYTHONPATH": ":".join(libraries)},
-        "runtime": {"kind": "docker", "image": docker_daemon.image, "gpus": "none"},
-    }
-    server["runtime"]["mounts"] = mounts
+    server = sim_in_docker(docker_daemon)
     load = QUICK["load"] | {"tokenizer": "words", "requests": 40}
     project.write(server=server, load=load, sweep={"load.seed": list(range(6))})
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from itertools import pairwise
 
 import pytest
 
@@ -148,4 +149,4 @@ def test_launches_never_overlap_whatever_the_cores(project):
         for record in project.records()
     )
     assert len(spans) == 3
-    assert all(earlier[1] < later[0] for earlier, later in zip(spans, spans[1:], strict=False))
+    assert all(earlier[1] < later[0] for earlier, later in pairwise(spans))

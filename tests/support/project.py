@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import infersweep
 from infersweep.pipeline.project import create_project
 
 QUICK = {
@@ -19,6 +20,19 @@ QUICK = {
 }
 # Each point takes about half a second, so that a test can step in between two.
 UNHURRIED = {**QUICK, "server": {"engine": "sim", "args": {"ttft-ms": 120, "tpot-ms": 1}}}
+
+
+def sim_in_docker(daemon):
+    """A `server` that runs the simulator in the test image, which has nothing of ours."""
+    libraries = [str(Path(module.__path__[0]).parent) for module in (infersweep, psutil)]
+    mounts = [*daemon.python_mounts, *(f"{path}:{path}:ro" for path in libraries)]
+    return {
+        "engine": "command",
+        "model": "sim",
+        "command": ["python", "-m", "infersweep.launch.simulator", "--port", "{port}"],
+        "env": {"PYTHONPATH": ":".join(libraries)},
+        "runtime": {"kind": "docker", "image": daemon.image, "gpus": "none", "mounts": mounts},
+    }
 
 
 def eventually(condition, timeout_s=240):

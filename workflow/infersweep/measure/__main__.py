@@ -43,6 +43,13 @@ def _stop(number: int, _: object) -> None:
     raise SystemExit(128 + number)
 
 
+def _wait_for_machine(events: EventLog) -> int | None:
+    if (held := lock_machine(wait=False)) is None:
+        events.tell("note", "waiting until this machine is free of other launches and reports")
+        held = lock_machine(wait=True)
+    return held
+
+
 def main(path: Path) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, _stop)
@@ -58,7 +65,7 @@ def main(path: Path) -> None:
         threading.Thread(target=_end_with_driver, args=(order,), daemon=True).start()
     # Ray keeps jobs apart only by their GPUs.
     if order.scheduler == "local" or (order.scheduler == "ray" and not order.block.needs.gpus):
-        held = lock_machine(lambda text: events.tell("note", text))
+        held = _wait_for_machine(events)
     BlockRun(order, events, keep_open=[] if held is None else [held]).run()
     events.tell("ended")
 

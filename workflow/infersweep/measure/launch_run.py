@@ -204,6 +204,7 @@ class LaunchRun:
         return AccuracyRecord(**fields, scores=scores.scores, details=scores.details)
 
     def _watch(self, target: Target, files: Path, server: RunningServer | None) -> Watch:
+        described, gpus = target.settings.server, needs_of(target.settings).gpus
         return Watch(
             target.settings.observe,
             files,
@@ -211,9 +212,10 @@ class LaunchRun:
             metrics_urls=server.deployment.metrics_urls if server else {},
             allocation=self.recorder.allocation,
             api_key=server.endpoint.api_key if server else None,
-            uses_gpus=uses_this_machine(target.settings.server)
-            and bool(needs_of(target.settings).gpus or target.settings.server.engine == "command"),
-            launch_folder=self.folder.launch(self.name),
+            # How many GPUs a user's own command takes is unknown.
+            uses_gpus=uses_this_machine(described)
+            and (bool(gpus) or described.engine == "command"),
+            gpu_count=gpus or None,
         )
 
     def _job(

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,7 +23,7 @@ def _take(descriptor: int, mode: int, wait: bool) -> int | None:
     return descriptor
 
 
-def lock_machine(say: Callable[[str], None]) -> int | None:
+def lock_machine(*, wait: bool) -> int | None:
     """Keeps launches apart on one machine, whichever user or project they belong to."""
     path = Path(os.environ.get("INFERSWEEP_LOCK_DIR", "/tmp")) / "infersweep-machine.lock"
     with suppress(FileExistsError):
@@ -32,11 +31,7 @@ def lock_machine(say: Callable[[str], None]) -> int | None:
         os.fchmod(created, 0o644)
         os.close(created)
     # Read-only, since another user may own the file.
-    flags = os.O_RDONLY | os.O_NOFOLLOW
-    if (held := _take(os.open(path, flags), fcntl.LOCK_EX, wait=False)) is not None:
-        return held
-    say("waiting for another launch on this machine to end")
-    return _take(os.open(path, flags), fcntl.LOCK_EX, wait=True)
+    return _take(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), fcntl.LOCK_EX, wait)
 
 
 def blocks_lock(results: Path) -> Path:

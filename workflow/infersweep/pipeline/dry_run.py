@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from infersweep.config.experiment import PointSettings
+from infersweep.config.mistakes import located
 from infersweep.config.runtime import HOST, Runtime
+from infersweep.errors import MeasurementError, SettingError, UsageError
 from infersweep.launch.deployment import Setting
 from infersweep.launch.endpoint import Endpoint, OfflineEngine
 from infersweep.launch.engines import ENGINES
@@ -17,6 +19,7 @@ from infersweep.load.client import LoadJob
 from infersweep.load.clients import CLIENTS
 from infersweep.measure.blocks import Block, needs_of
 from infersweep.measure.describing import deployment_of, tokenizer_of, visible_paths
+from infersweep.pipeline.selection import Work
 from infersweep.pipeline.slurm import sbatch_flags
 from infersweep.plan.targets import Target
 from infersweep.secrecy import redact
@@ -44,7 +47,22 @@ def imagined_setting(
     )
 
 
-def block_lines(block: Block, folder: ExperimentFolder, scheduler: Scheduler) -> Iterator[str]:
+def work_lines(work: Work, scheduler: Scheduler) -> list[str]:
+    """Raises UsageError for a launch that can't be described under this scheduler."""
+    lines: list[str] = []
+    for block in work.blocks:
+        try:
+            lines += _block_lines(block, work.results.folder, scheduler)
+        except SettingError as error:
+            raise UsageError(
+                located(error, block.targets[0].written, work.experiment.file)
+            ) from None
+        except MeasurementError as error:
+            raise UsageError(f"{work.experiment.file}: {error}") from None
+    return lines
+
+
+def _block_lines(block: Block, folder: ExperimentFolder, scheduler: Scheduler) -> Iterator[str]:
     needs = block.needs
     yield f"  block: {needs.nodes} node{'s' * (needs.nodes > 1)}, {needs.gpus} GPUs"
     if scheduler == "slurm":

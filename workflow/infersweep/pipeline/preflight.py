@@ -22,6 +22,7 @@ from infersweep.load.clients import CLIENTS
 from infersweep.measure.blocks import needs_of
 from infersweep.measure.describing import tokenizer_of
 from infersweep.pipeline import ray, slurm
+from infersweep.pipeline.dry_run import work_lines
 from infersweep.pipeline.selection import Work
 from infersweep.plan.targets import Target
 
@@ -39,11 +40,10 @@ def lacks(work: list[Work], scheduler: Scheduler, results: Path) -> list[str]:
                 found |= dict.fromkeys(_target_lacks(target, scheduler, asked))
             except SettingError as error:
                 found[located(error, target.written, each.experiment.file)] = None
-        for block in each.blocks if scheduler == "slurm" else ():
-            try:
-                slurm.resources(block)
-            except SettingError as error:
-                found[located(error, block.targets[0].written, each.experiment.file)] = None
+        try:
+            work_lines(each, scheduler)  # whatever can't be shown can't be run
+        except UsageError as error:
+            found[str(error)] = None
     blocks = [block for each in work for block in each.blocks]
     if blocks and scheduler != "local":
         found |= dict.fromkeys((slurm if scheduler == "slurm" else ray).lacks(blocks))

@@ -22,7 +22,7 @@ _MOST_BLOCKS_SHOWN = 8
 
 class Progress:
     def __init__(
-        self, run_folder: Path, total: int, console: Console, on_tick: Callable[[], None]
+        self, run_folder: Path, total: int, console: Console, on_tick: Callable[[int], None]
     ) -> None:
         self.reader, self.total, self.console = EventReader(run_folder), total, console
         self.on_tick = on_tick
@@ -48,7 +48,7 @@ class Progress:
     def _follow(self) -> None:
         while not self.stopping.wait(_POLL_S):
             self._catch_up()
-            self.on_tick()
+            self.on_tick(len(self.outcomes))
             if self.live.is_started:
                 self.live.update(self._display(), refresh=True)
 

@@ -17,10 +17,11 @@ from infersweep.launch.revision import git_state
 from infersweep.measure.blocks import Block
 from infersweep.measure.order import Order, freeze
 from infersweep.pipeline import closing, preflight, ray
-from infersweep.pipeline.dry_run import block_lines
+from infersweep.pipeline.dry_run import work_lines
 from infersweep.pipeline.ledger import Ledger, RunEntry
 from infersweep.pipeline.planning import plan
 from infersweep.pipeline.progress import Progress
+from infersweep.pipeline.refresh import Refresher
 from infersweep.pipeline.request import Request
 from infersweep.pipeline.selection import Work, current_results, entries_of, select
 from infersweep.pipeline.terminal import counted, plain_console, print_error
@@ -54,10 +55,10 @@ class Run:
     def show(self) -> ExitCode:
         """A dry run."""
         self.choose_work()
-        for work in self.work:
+        described = [work_lines(work, self.scheduler) for work in self.work]
+        for work, lines in zip(self.work, described, strict=True):
             self.out.print(self._overview(work), style="bold")
-            for block in work.blocks:
-                self.out.out("\n".join(block_lines(block, work.results.folder, self.scheduler)))
+            self.out.file.writelines(f"{line}\n" for line in lines)
             closing.print_warnings(work.results, self.out)
         return ExitCode.USAGE if self.plan.passed_over else ExitCode.OK
 
@@ -109,8 +110,22 @@ class Run:
         signal.signal(signal.SIGINT, self._interrupt)
         total = sum(map(len, names.values()))
         watchdog = Watchdog(entry, self.log.print)
-        self.progress = Progress(self.ledger.run_folder(self.id), total, self.log, watchdog.tick)
+        refresher = Refresher(self._refresh_reports, shares_machine=self.scheduler == "local")
+
+        def tick(concluded: int) -> None:
+            watchdog.tick()
+            refresher.tick(concluded, total)
+
+        self.progress = Progress(self.ledger.run_folder(self.id), total, self.log, tick)
         self.progress.start()
+
+    def _refresh_reports(self) -> None:
+        for work in self.work:
+            self._write_reports(work, current_results(work.experiment, self.request))
+
+    def _write_reports(self, work: Work, results: Results) -> Path:
+        templates = closing.templates_in(self.request.site.root)
+        return closing.write_reports(work.experiment, results, templates)
 
     def _freeze_blocks(self) -> None:
         commit, dirty = git_state(self.request.site.root, [self.request.results])
@@ -145,8 +160,7 @@ class Run:
             if work.blocks or results.corrupt:
                 results = current_results(work.experiment, self.request)
             try:
-                templates = closing.templates_in(self.request.site.root)
-                report = closing.write_reports(work.experiment, results, templates)
+                report = self._write_reports(work, results)
             except OSError as error:
                 print_error(f"the report of {results.name} can't be written: {error}")
                 failed = True

@@ -1,0 +1,116 @@
+import hashlib
+import sys
+
+import pytest
+
+from support.needs import ROOT
+from support.project import QUICK
+
+RUN = ("infersweep", "run")
+
+
+def snapshot(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path: hashlib.sha256(path.read_bytes()).digest() for path in files}
+
+
+def test_a_dry_run_shows_each_command_and_changes_nothing(project):
+    before = snapshot(project.root)
+    names = sorted(path.stem for path in (ROOT / "config/experiments").glob("*.yaml"))
+    names.remove("ray-throughput")
+    output = project.run(*RUN, *names, "--dry-run", "--profile", "slurm")
+    output += project.run(*RUN, "ray-throughput", "--dry-run", "--profile", "ray")
+    assert snapshot(project.root) == before
+    for expected in (
+        "vllm bench throughput --model meta-llama/Meta-Llama-3.1-8B-Instruct",
+        "--attention-backend ROCM_ATTN",
+        "python /app/vllm/benchmarks/benchmark_throughput.py",
+        "--enable-chunked-prefill false",
+        "--no-disable-hybrid-kv-cache-manager",
+        "dynamo.frontend",
+        "trtllm-serve disaggregated",
+        "--segment=3",
+        "max_batch_size: 256",
+    ):
+        assert expected in output
+
+
+def test_init_overwrites_nothing(project):
+    before = snapshot(project.root)
+    assert "nothing was changed" in project.run("infersweep", "init", ".", code=2)
+    assert snapshot(project.root) == before
+    assert "in order" in project.run("infersweep", "doctor")
+
+
+def test_two_experiments_may_not_share_a_name(project):
+    project.write(name="other", experiment=QUICK | {"name": "exp"})
+    assert "both named exp" in project.run("infersweep", "status", "exp", "other", code=2)
+
+
+def test_planning_imports_nothing_heavy(project):
+    heavy = {
+        "pandas",
+        "numpy",
+        "pyarrow",
+        "scipy",
+        "altair",
+        "httpx",
+        "docker",
+        "tokenizers",
+        "ray",
+    }
+    show = "import sys, infersweep.pipeline.status, infersweep.pipeline.run; print(*sys.modules)"
+    assert heavy & set(project.run(sys.executable, "-c", show).split()) == set()
+
+
+@pytest.mark.slow
+def test_a_search_finds_the_capacity_in_one_launch_and_reuses_its_probes(project):
+    # Past 6 streams, requests queue for a whole reply of 1.5 s.
+    server = {"engine": "sim", "args": {"max-num-seqs": 6, "tpot-ms": 50, "ttft-ms": 100}}
+    load = {"input_tokens": 8, "output_tokens": 30, "rounds": 1, "warmup": 0}
+    search = {"over": "load.concurrency", "min": 2, "max": 12, "tolerance": 0}
+    project.write(server=server, load=load, search=search, slo={"ttft_ms": {"max": 1200}})
+    project.run("snakemake", "--profile", "local")
+    [summary], probes = project.records("searches"), project.files()
+    assert (summary["best"], summary["at_limit"]) == (6, False)
+    assert sorted(probe["point"] for probe in summary["probes"]) == sorted(probes)
+    assert len(probes) <= 6
+    assert len(launches := project.launches()) == 1
+
+    project.write(server=server, load=load, search=search, slo={"ttft_ms": {"max": 1250}})
+    project.run(*RUN)
+    assert (project.files(), project.launches()) == (probes, launches)
+    assert [summary["best"] for summary in project.records("searches")] == [6, 6]
+
+
+@pytest.mark.slow
+def test_an_engine_upgraded_in_place_makes_its_points_stale(project):
+    env = project.root / "env"
+    (env / "bin").mkdir(parents=True)
+    (env / "bin/vllm").write_text(
+        f"#!{sys.executable}\nimport os, sys\nport = sys.argv[sys.argv.index('--port') + 1]\n"
+        "simulator = ['-m', 'infersweep.launch.simulator', '--model', 'm', '--port', port]\n"
+        "os.execv(sys.executable, [sys.executable, *simulator])\n"
+    )
+    (env / "bin/vllm").chmod(0o755)
+
+    def install(version):
+        for old in env.glob("lib/*/site-packages/*"):
+            old.rename(old.with_name(f"vllm-{version}.dist-info"))
+        folder = env / f"lib/python3.11/site-packages/vllm-{version}.dist-info"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "METADATA").write_text(f"Name: vllm\nVersion: {version}\n")
+
+    server = {"engine": "vllm", "model": "m", "runtime": {"kind": "venv", "path": str(env)}}
+    project.write(server=server, load=QUICK["load"] | {"tokenizer": "words"})
+    install("1.0")
+    project.run(*RUN)
+    install("2.0")
+    reason = "the engine's version was 1.0, and is 2.0 here"
+    assert reason in project.run(*RUN)
+    assert reason in project.run("infersweep", "status")
+    assert "was 1.0, and is 2.0" in (project.root / "results/exp/report.html").read_text()
+
+    project.run(*RUN, "--redo", "stale")
+    assert project.status()["stale"] == 0
+    assert [record["provenance"]["engine_version"] for record in project.records()] == ["2.0"]
