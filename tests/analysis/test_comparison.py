@@ -53,6 +53,13 @@ def test_an_invalid_point_takes_no_part(tmp_path):
     assert comparison.left_out == {"a point of b is invalid": 1}
 
 
+def test_a_minority_of_scenarios_gives_no_verdict_on_all(tmp_path):
+    points = repeats("a", STEADY, {"x": 0}) + repeats("b", STEADY, {"x": 0})
+    points += [point(v, 1, {"x": x}, speed) for x in (1, 2) for v, speed in (("a", 8), ("b", 1))]
+    comparison = compared(tmp_path, points)
+    assert (comparison.verdict, comparison.overall.value) == (None, pytest.approx(0.25))
+
+
 def test_pairs_from_different_blocks_are_marked(tmp_path):
     later = repeats("b", FASTER, provenance={"block": "another day"})
     assert compared(tmp_path, repeats("a", STEADY) + later).unpaired == {(): 3}

@@ -37,6 +37,11 @@ def test_a_regression_exits_with_3_and_lists_what_differs(folders):
     assert run(new, old).exit_code == 0
 
 
+def test_a_folder_that_was_not_measured_again_is_called_that(folders):
+    points = repeats("a", [1000, 1010])
+    assert "the very same measurement of 2 points" in run(*folders(points, points)).output
+
+
 def test_options_override_the_experiment(folders):
     old, new = folders(repeats("a", [1000] * 3), repeats("a", [950] * 3))
     assert run(old, new).exit_code == 3

@@ -69,6 +69,20 @@ def test_the_answer_comes_first(rendered):
     assert "24 passed, 0 invalid, 1 failed, 0 skipped, 0 missing" in read(rendered, "summary.md")
 
 
+def test_the_answer_says_who_leads_at_which_load_and_at_what_price(tmp_path):
+    speeds = {1: (100, 130), 8: (700, 900), 64: (1000, 800), 256: (1010, 1010)}
+    points = [
+        each
+        for load, pair in speeds.items()
+        for variant, speed, ttft in zip("ab", pair, (50, 80), strict=True)
+        for each in repeats(variant, [speed] * 2, {"load.concurrency": load}, ttft=ttft)
+    ]
+    output = printed(results(tmp_path, points))
+    assert "b leads at concurrency 1 to 8. a leads at concurrency 64." in output
+    assert "Throughput flattens after concurrency 8 (b) and 64 (a)." in output
+    assert "b has a worse TTFT p50 in 4" in output
+
+
 def test_the_csv_tells_missing_from_zero(rendered):
     first, second, *_, failed = rows(rendered)
     assert (first["load.concurrency"], first["attempted"], first["failed"]) == ("1", "80", "0")
@@ -241,7 +255,7 @@ def test_damaged_samples_and_series_lose_no_report(tmp_path):
 def test_a_search_reports_the_load_that_it_found(tmp_path):
     made = searched(tmp_path, {"a": [16, 16], "b": [64, 32]})
     render(made)
-    assert "concurrency 16 (a), concurrency 48 (b)" in read(made, "report.html")
+    assert "concurrency 16 (a) and 48 (b)" in read(made, "report.html")
     assert "≥64, 32" in printed(made)
 
 

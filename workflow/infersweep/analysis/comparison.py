@@ -12,6 +12,7 @@ from infersweep.analysis.verdict import Ratio, Spread, judge, repeats_needed
 from infersweep.config.judging import Compare
 
 _ABSENT_IN_BOTH = "neither has a value above zero"
+_LONE = "the scenario has only one repeat"
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,12 @@ class Comparison:
 
     @property
     def lacks(self) -> dict[str, int]:
-        """The pairs left out that could hide a regression."""
-        return {why: count for why, count in self.left_out.items() if why != _ABSENT_IN_BOTH}
+        """The pairs left out that were asked for, and could hide a regression."""
+        return {
+            why: count
+            for why, count in self.left_out.items()
+            if why not in (_ABSENT_IN_BOTH, _LONE)
+        }
 
 
 def compare(
@@ -70,9 +75,11 @@ def compare(
             unlike.update(dict.fromkeys(_unlike_figures(old, new)))
 
     own = [by_metric[primary.name] for by_metric in logs.values() if primary.name in by_metric]
-    used = [ratios for ratios in own if len(ratios) > 1] or own
+    repeated = [ratios for ratios in own if len(ratios) > 1]
+    # A verdict that rested on a minority of the scenarios would pass for one on all.
+    used = repeated if 2 * len(repeated) >= len(own) else own
     if lone := len(own) - len(used):
-        left_out["its scenario has only one repeat"] += lone
+        left_out[_LONE] += lone
     spread = Spread.of(used) if used else None
     overall = judge(spread, primary.higher_is_better, rule.threshold) if spread else None
     undecided = overall is not None and overall.verdict == "inconclusive"

@@ -8,6 +8,7 @@ from typing import Any
 from infersweep.analysis.metrics import point_values
 from infersweep.analysis.slo import Attainment, judge_slo
 from infersweep.analysis.verdict import Estimate, mean_of
+from infersweep.config.passthrough import as_text
 from infersweep.store.record import PointRecord
 from infersweep.store.results import PointEntry, Results
 
@@ -16,7 +17,7 @@ Scenario = tuple[tuple[str, Any], ...]  # a place in the sweep: its labels
 
 def scenario_of(labels: Mapping[str, Any]) -> Scenario:
     return tuple(
-        (name, value if value is None or isinstance(value, str | int | float) else str(value))
+        (name, value if type(value) in (int, float) else as_text(value))
         for name, value in labels.items()
     )
 

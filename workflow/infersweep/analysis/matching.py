@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 from infersweep.analysis.comparison import Comparison, compare
@@ -25,6 +26,7 @@ class Matched:
     only_old: list[str]
     only_new: list[str]
     spare_repeats: int  # points of a repeat that the other side lacks
+    shared_points: int  # the very same measurement on both sides
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,11 @@ def match(old: Study, new: Study, variants: tuple[str, str], rule: Compare) -> M
         [place.words for place in olds if place not in taken],
         [place.words for place in news if place not in partners],
         sum(len(before ^ after) for before, after in repeats),
+        sum(
+            before.record == after.record
+            for row in grid.values()
+            for before, after in product(row["old"].valid, row["new"].valid)
+        ),
     )
 
 

@@ -1,5 +1,6 @@
 """The report's first words: which one, and at what load."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -7,7 +8,7 @@ from itertools import groupby
 from infersweep.analysis.comparison import Comparison
 from infersweep.analysis.curves import Curve
 from infersweep.analysis.grid import Cell, scenario_name, short_label
-from infersweep.analysis.metrics import Metric
+from infersweep.analysis.metrics import METRICS, Metric
 from infersweep.analysis.study import Study
 from infersweep.analysis.verdict import MOST_REPEATS_ADVISED
 from infersweep.report.wording import change, change_interval, counted, figure, listed
@@ -17,6 +18,7 @@ _ORIGIN_NOTICES = {
     "imported": "Imported: {} from another tool's result files.",
 }
 _MOST_SETTINGS = 3
+_LONGEST_PLACE = 70  # in characters, for a headline
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,8 @@ class Answer:
 
 
 def answer_of(study: Study) -> Answer:
-    sentence, details = _verdicts(study.comparisons) or (_best_figure(study), [])
-    details += [*_by_load(study), *_capacity(study)]
+    sentence, details = _verdicts(study.comparisons) or _best_figure(study)
+    details += [*_drawbacks(study), *_by_load(study), *_capacity(study)]
     return Answer(
         sentence, details, [*_gaps(study), *_doubts(study)], origin_notices(study.origins)
     )
@@ -105,24 +107,45 @@ def _overlap(one: Comparison, other: Comparison) -> bool:
     return first.low <= second.high and second.low <= first.high
 
 
-def _best_figure(study: Study) -> str:
+def _drawbacks(study: Study) -> Iterator[str]:
+    """Where a variant that is not worse overall is worse all the same."""
+    sentences = []
+    for comparison in study.comparisons:
+        rows = comparison.scenarios.values()
+        worse = Counter(name for row in rows for name in row if row[name].verdict == "worse")
+        if worse and comparison.verdict != "worse":
+            where = (f"{METRICS[name].label} in {count:,}" for name, count in worse.items())
+            total = counted(len(rows), "scenario")
+            sentences.append(f"{comparison.variant} has a worse {listed(where)} of {total}.")
+    yield from sentences[:_MOST_SETTINGS]
+    if (more := len(sentences) - _MOST_SETTINGS) > 0:
+        yield f"Drawbacks of {counted(more, 'more variant')} are in the table by scenario."
+
+
+def _why_no_figure(study: Study) -> str:
+    if study.searched and any(s.record and s.record.best is None for s in study.results.searches):
+        return "No load that was tried meets the SLO."
+    if any(point.valid for point in study.measured):
+        return f"No point has a value of {study.metric.name}."
+    if study.measured:
+        return "Every measured point is invalid, so there is no answer."
+    return "No point has a result." if study.counts["failed"] else "Nothing has been measured yet."
+
+
+def _best_figure(study: Study) -> tuple[str, list[str]]:
     metric = study.metric
     cells = [cell for row in study.compared.values() for cell in row.values()]
     if not (means := [(mean, c) for c in cells if (mean := c.mean(metric.name)) is not None]):
-        if study.searched and any(search.record for search in study.results.searches):
-            return "No load that was tried meets the SLO."
-        if any(point.valid for point in study.measured):
-            return f"No point has a value of {metric.name}."
-        if study.measured:
-            return "Every measured point is invalid, so there is no answer."
-        failed = study.counts["failed"]
-        return "No point has a result." if failed else "Nothing has been measured yet."
+        return _why_no_figure(study), []
     best, cell = (max if metric.higher_is_better else min)(means, key=lambda pair: pair[0])
     where = f", at {scenario_name(cell.scenario)}" if len(study.compared) > 1 else ""
     whose = f" with {cell.variant}" if len(study.results.variants) > 1 else ""
     subject = f"best {metric.label}" if len(means) > 1 else metric.label
     within = " within the SLO" if study.searched and metric.name != "capacity" else ""
-    return f"The {subject}{within} is {_with_unit(best, metric)}{whose}{where}."
+    claim = f"The {subject}{within} is {_with_unit(best, metric)}{whose}"
+    if len(where) > _LONGEST_PLACE:
+        return f"{claim}.", [f"That is{where[1:]}."]
+    return f"{claim}{where}.", []
 
 
 def _with_unit(value: float, metric: Metric) -> str:
@@ -140,12 +163,12 @@ def _by_load(study: Study) -> Iterator[str]:
         axis = short_label(curves[0].axis)
         parts = list(_leaders(study, curves))
         if knees := _grouped({curve.variant: curve.knee for curve in curves}, axis):
-            parts.append(f"throughput flattens after {knees}")
+            parts.append(f"Throughput flattens after {knees}.")
         if within := _grouped({c.variant: c.highest_within_slo for c in curves}, axis):
-            parts.append(f"the SLO is met up to {within}")
+            parts.append(f"The SLO is met up to {within}.")
         if parts:
-            where = f"With {scenario_name(curves[0].setting)}" if curves[0].setting else "By load"
-            yield f"{where}: {'; '.join(parts)}."
+            where = f"With {scenario_name(curves[0].setting)}: " if curves[0].setting else ""
+            yield where + " ".join(parts)
 
 
 def _leaders(study: Study, curves: list[Curve]) -> Iterator[str]:
@@ -155,7 +178,7 @@ def _leaders(study: Study, curves: list[Curve]) -> Iterator[str]:
         span = [load for _, load in run]
         if name:
             at = f"{span[0]:g}" + (f" to {span[-1]:g}" if len(span) > 1 else "")
-            yield f"{name} leads at {short_label(curves[0].axis)} {at}"
+            yield f"{name} leads at {short_label(curves[0].axis)} {at}."
 
 
 def _leader(study: Study, cells: list[Cell]) -> str | None:
@@ -179,7 +202,8 @@ def _grouped(loads: dict[str, float | None], axis: str) -> str:
             names.setdefault(load, []).append(variant)
     if len(names) == 1 and None not in loads.values():
         return f"{axis} {next(iter(names)):g}"
-    return ", ".join(f"{axis} {load:g} ({listed(names[load], 3)})" for load in sorted(names))
+    each = listed(f"{load:g} ({listed(names[load], 3)})" for load in sorted(names))
+    return each and f"{axis} {each}"
 
 
 def _capacity(study: Study) -> Iterator[str]:

@@ -122,6 +122,9 @@ def _unmatched(matched: Matched) -> Iterator[str]:
         if scenarios:
             names = listed(f"({scenario})" for scenario in scenarios)
             yield f"Not compared, for lack of a single match: {names} in {side}."
+    if matched.shared_points:
+        points = counted(matched.shared_points, "point")
+        yield f"Both folders hold the very same measurement of {points}, which can show no change."
     if matched.spare_repeats:
         yield f"{counted(matched.spare_repeats, 'point')} unused: the other side has fewer repeats."
 

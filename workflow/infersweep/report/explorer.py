@@ -7,7 +7,7 @@ from infersweep.analysis.metrics import METRICS, origin_of
 from infersweep.analysis.study import Study
 from infersweep.launch.observation import ADVICE
 from infersweep.report.links import Links
-from infersweep.report.point_page import as_lines, command_line, provenance_lines
+from infersweep.report.point_page import command_line, provenance_lines, settings_lines
 from infersweep.report.point_tables import cause_of, page_link, shown_metrics, status_of
 from infersweep.report.wording import printable
 
@@ -58,5 +58,5 @@ def _details(point: Point) -> list[tuple[str, str]]:
         ("SLO not met", "\n".join(point.slo.problems) if point.slo else ""),
         *((f"Command: {c.name}", command_line(c)) for c in record.provenance.commands),
         ("Provenance", provenance_lines(record)),
-        ("Settings", as_lines(record.settings)),
+        ("Settings, without defaults", settings_lines(record)),
     ]

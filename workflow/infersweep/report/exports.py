@@ -5,8 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-import pandas as pd
-
 from infersweep.analysis.comparison import Comparison
 from infersweep.analysis.grid import Cell, Point, Scenario, scenario_name
 from infersweep.analysis.metrics import HEADLINE, METRICS, origin_of
@@ -174,6 +172,8 @@ def _point_row(point: Point) -> dict[str, Any]:
 
 
 def _csv(rows: Iterable[dict[str, Any]], columns: list[str]) -> str:
+    import pandas as pd  # a run with nothing to render never needs it
+
     cells = [[_as_text(row.get(column)) for column in columns] for row in rows]
     # As objects, so that a column with gaps keeps its whole numbers whole.
     frame = pd.DataFrame(cells, columns=[_as_text(name) for name in columns], dtype=object)

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
-from itertools import pairwise
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -38,7 +38,6 @@ class _Series(msgspec.Struct):
     name: str
     source: str = ""
     unit: str = ""
-    t_s: list[float] = []
     values: list[float | None] = []
 
 
@@ -73,7 +72,7 @@ def page_context(point: Point, experiment: str, links: Links) -> dict[str, Any]:
         "commands": [
             (command.name, command_line(command)) for command in record.provenance.commands
         ],
-        "settings": as_lines(record.settings),
+        "settings": settings_lines(record),
         "workload": as_lines(record.workload),
         "provenance": provenance_lines(record),
         "files": files | {label: quote(path) for label, path in observed.files.items()},
@@ -92,18 +91,32 @@ def as_lines(data: dict[str, Any]) -> str:
     return "\n".join(f"{key}: {as_words(value)}" for key, value in given)
 
 
+def settings_lines(record: Record) -> str:
+    """Those that make the point what it is; its JSON has the defaults as well."""
+    shown = dict(record.settings)
+    for section in ("server", "load"):
+        if section in record.identity and section in shown:
+            kept = {*record.identity[section], "rounds"}
+            shown[section] = {key: item for key, item in shown[section].items() if key in kept}
+    return as_lines(shown)
+
+
 def provenance_lines(record: Record) -> str:
     return as_lines({key: value for key, value in record.provenance if key != "commands"})
 
 
 def sparkline(values: list[float]) -> str:
     """From zero to the highest value. A bar keeps the peak of the samples that it stands for."""
-    count = min(len(values), _SPARK_WIDTH)
-    edges = [len(values) * index // count for index in range(count + 1)]
-    peaks = [max(values[start:end]) for start, end in pairwise(edges)]
+    peaks = list(map(max, map(values.__getitem__, _bars(len(values)))))
     low = min(0.0, *peaks)
-    span = max(peaks) - low or 1
-    return "".join(_BARS[round((peak - low) / span * (len(_BARS) - 1))] for peak in peaks)
+    scale = (len(_BARS) - 1) / (max(peaks) - low or 1)
+    return "".join([_BARS[int((peak - low) * scale + 0.5)] for peak in peaks])
+
+
+@cache
+def _bars(samples: int) -> list[slice]:
+    count = min(samples, _SPARK_WIDTH)
+    return [slice(samples * n // count, samples * (n + 1) // count) for n in range(count)]
 
 
 def _pair_columns(title: str) -> list[Column]:
@@ -149,7 +162,9 @@ def _time_series(all_series: list[_Series]) -> Table:
     rows = []
     for series in all_series:
         if values := [value for value in series.values if value is not None]:
-            name = f"{series.name} ({series.unit})" if series.unit else series.name
+            name = (
+                f"{series.name} ({series.unit})" if series.unit not in series.name else series.name
+            )
             summary = map(number, (min(values), fmean(values), max(values)))
             rows.append([name, series.source, sparkline(values), *summary])
     columns = [

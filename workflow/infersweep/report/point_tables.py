@@ -73,7 +73,9 @@ def means_table(study: Study, most: int) -> Table:
 
     columns = [*place.columns, Column("status"), *number_columns(*metrics.values())]
     cells = (cell for variants in study.grid.values() for cell in variants.values())
-    return Table.cut("Means over valid repeats", columns, map(row, cells), most)
+    priced = "cost_per_million_output_tokens" in metrics
+    note = "Where no GPU is recorded, the price is a server's." * (priced and not study.has_gpus)
+    return Table.cut("Means over valid repeats", columns, map(row, cells), most, note)
 
 
 def points_table(study: Study, most: int) -> Table:
@@ -156,7 +158,8 @@ def capacity_table(study: Study, most: int) -> Table:
     titles = ["knee", *["highest load within SLO"] * has_slo, *extras.values()]
     note = f"The figures are those at the {'highest load within the SLO' if has_slo else 'knee'}."
     columns = [*text_columns("variant", "setting"), *number_columns(*titles)]
-    return Table.cut("Capacity", columns, (r for c in study.curves for r in rows(c)), most, note)
+    table = Table.cut("Capacity", columns, (r for c in study.curves for r in rows(c)), most, note)
+    return table.without_idle("setting", "all")
 
 
 def accuracy_table(study: Study, most: int) -> Table:
@@ -185,7 +188,8 @@ def accuracy_table(study: Study, most: int) -> Table:
         *text_columns("variant", "setting", "task"),
         *number_columns("score", "against baseline", "peak output tok/s"),
     ]
-    return Table.cut("Accuracy beside speed", columns, rows, most, rest="accuracy/")
+    table = Table.cut("Accuracy beside speed", columns, rows, most, rest="accuracy/")
+    return table.without_idle("setting", "all")
 
 
 def problems_table(study: Study, most: int) -> Table:
@@ -260,7 +264,9 @@ def _search_table(study: Study, axis: str, extras: dict[str, str], most: int) ->
     titles = [f"highest {short_label(axis)} within SLO", "by repeat", *extras.values()]
     columns = [*text_columns("variant", "setting"), *number_columns(*titles)]
     note = "The figures are those at each search's best probe."
-    return Table.cut("Capacity", columns, rows, most, note, "searches/")
+    return Table.cut("Capacity", columns, rows, most, note, "searches/").without_idle(
+        "setting", "all"
+    )
 
 
 def _cell_status(cell: Cell) -> Marked:

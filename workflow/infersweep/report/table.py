@@ -1,7 +1,7 @@
 """A table that the console, Markdown and HTML can each show."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 
@@ -35,6 +35,14 @@ class Table:
 
     def __bool__(self) -> bool:
         return bool(self.rows)
+
+    def without_idle(self, title: str, filler: str) -> "Table":
+        """Without that column, if it holds nothing but the filler."""
+        at = [column.title for column in self.columns].index(title)
+        if any(row[at] != filler for row in self.rows):
+            return self
+        rows = [[*row[:at], *row[at + 1 :]] for row in self.rows]
+        return replace(self, columns=[*self.columns[:at], *self.columns[at + 1 :]], rows=rows)
 
     @classmethod
     def cut(

@@ -1,6 +1,8 @@
 """Jinja, set up so that whatever a template prints stays text."""
 
 import re
+from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ import jinja2
 
 from infersweep.config.document import read_text
 from infersweep.errors import UsageError
+from infersweep.report.table import Marked, Table
 from infersweep.report.wording import printable
 
 OURS = Path(__file__).with_name("templates")
@@ -15,6 +18,7 @@ OURS = Path(__file__).with_name("templates")
 _MARKDOWN_SIGNS = re.compile(
     r"[\\`*\[\]<>|~$#]|&(?=#|\w+;)|(?<![^\W_])_|_(?![^\W_])|^[-+=](?=[-+=\s]|$)|(?<=^\d)[.)](?=\s)"
 )
+_PLAIN = re.compile("[0-9,.%▁-█]*").fullmatch  # most cells, which need no escaping
 
 
 class Markdown(str):
@@ -22,9 +26,12 @@ class Markdown(str):
 
 
 def as_markdown(value: Any) -> str:
-    if isinstance(value, Markdown):
-        return value
-    return _MARKDOWN_SIGNS.sub(r"\\\g<0>", " ".join(printable(str(value)).split()))
+    return value if isinstance(value, Markdown) else _escaped(str(value))
+
+
+@lru_cache(maxsize=4096)
+def _escaped(text: str) -> str:
+    return _MARKDOWN_SIGNS.sub(r"\\\g<0>", " ".join(printable(text).split()))
 
 
 def code_block(text: str) -> Markdown:
@@ -72,7 +79,8 @@ def check_templates(folder: Path) -> None:
     ours = sorted(path.name for path in OURS.iterdir())
     if not folder.is_dir():
         raise UsageError(f"{folder}: there is no such folder of templates")
-    if not any((folder / name).is_file() for name in ours):
+    names = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
+    if names and names.isdisjoint(ours):
         raise UsageError(f"{folder} overrides no template; name a file one of {', '.join(ours)}")
 
 
@@ -83,15 +91,18 @@ def _source(name: str, overrides: Path | None) -> str | None:
     return next((read_text(path) for path in paths if path.is_file()), None)
 
 
-def _markdown_table(table: Any) -> Markdown:
-    def cell(value: Any) -> str:
-        text = as_markdown(value)
-        if link := getattr(value, "link", None):
-            return f"[{text}]({link})"
-        return f"**{text}**" if getattr(value, "tone", None) in ("better", "worse") else text
+def _markdown_cell(value: str | Marked) -> str:
+    if isinstance(value, str):
+        return value if _PLAIN(value) else _escaped(value)
+    text = _escaped(value.text)
+    if value.link:
+        return f"[{text}]({value.link})"
+    return f"**{text}**" if value.tone in ("better", "worse") else text
 
+
+def _markdown_table(table: Table) -> Markdown:
     rule = ["---:" if column.numeric else "---" for column in table.columns]
     head = [as_markdown(column.title) for column in table.columns]
-    rows = [head, rule, *([cell(value) for value in row] for row in table.rows)]
-    text = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    rows: list[Iterable[str]] = [head, rule, *(map(_markdown_cell, row) for row in table.rows)]
+    text = "\n".join([f"| {' | '.join(row)} |" for row in rows])
     return Markdown(f"{text}\n\n{as_markdown(table.note)}" if table.note else text)

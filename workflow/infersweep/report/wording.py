@@ -43,7 +43,7 @@ def with_margin(estimate: Estimate | None, metric: str) -> str:
 def change(ratio: float) -> str:
     if ratio >= 100:
         return "over 100×"
-    return f"{ratio:.1f}×" if ratio >= 3 else f"{ratio - 1:+.1%}".replace("-0.0%", "+0.0%")
+    return f"{ratio:.0f}×" if ratio >= 10 else f"{ratio - 1:+.1%}".replace("-0.0%", "+0.0%")
 
 
 def change_interval(estimate: Estimate) -> str:

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import vl_convert
-
 from infersweep.report.wording import printable
 
 Spec = dict[str, Any]
@@ -54,7 +52,7 @@ _CONFIG = {
         "color": INK,
         "fontSize": 14,
         "offset": 12,
-        "limit": 520,
+        "limit": 500,
         "subtitleColor": FAINT,
         "subtitleFontSize": 11,
     },
@@ -91,6 +89,8 @@ class Palette:
 
 
 def draw(spec: Spec, title: str, subtitle: str, name: str) -> str:
+    import vl_convert
+
     heading = {"text": title, **({"subtitle": subtitle} if subtitle else {})}
     whole = _cleaned({**spec, "title": heading, "config": _CONFIG, "background": "white"})
     svg = vl_convert.vegalite_to_svg(whole, allowed_base_urls=[])

@@ -61,13 +61,15 @@ class Section:
             svg = draw(spec, title, " · ".join(filter(None, [self.stamp, view])), name)
             self.charts.append(Chart(f"charts/{name}.svg", title, view, svg, wide))
 
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
     def some(self, items: Sequence[Item], most: int, noun: str) -> Sequence[Item]:
         """At most so many, spread evenly from the first to the last."""
         if len(items) <= most:
             return items
-        note = f"Charted: {most} of {len(items):,} {noun}. The table of points has all."
-        if note not in self.notes:
-            self.notes.append(note)
+        self.note(f"Charted: {most} of {len(items):,} {noun}. The table of points has all.")
         return [items[round(index * (len(items) - 1) / (most - 1))] for index in range(most)]
 
 
@@ -113,24 +115,25 @@ class _Selection:
         return Section(key, title, [*notes, *cut], stamp)
 
     def frontier(self) -> Section:
-        per_gpu = self.study.has_gpus
         section = self.section(
             "frontier",
             "Throughput against speed",
             "Up and to the right is better. The grey band joins the points that no other beats"
             + (", and its numbers are the load." if self.panels else "."),
-            *["Not every point records a GPU count, so these figures are per server."]
-            * (not per_gpu),
+            "Speed per user is 1000 / TPOT p50, so it leaves out the wait for the first token.",
         )
-        groups: dict[str, list[Scenario]] = {}
-        for scenario, cells in self.rows.items():
+        groups: dict[str, list[Cell]] = {}
+        for cells in self.rows.values():
             settings = cells[0].valid[0].record.settings
             load, server = settings.get("load") or {}, settings.get("server") or {}
             workload = repr([server.get("model"), *(load.get(key) for key in _WORKLOAD)])
-            groups.setdefault(workload, []).append(scenario)
-        for scenarios in section.some(list(groups.values()), _MOST_VIEWS, "workloads"):
-            cells = [cell for scenario in scenarios for cell in self.rows[scenario]]
-            shared = tuple(label for label in scenarios[0] if all(label in s for s in scenarios))
+            streamed = (cell for cell in cells if cell.values("tokens_per_s_per_user"))
+            groups.setdefault(workload, []).extend(streamed)
+        several = [cells for cells in groups.values() if len(cells) > 1]
+        for cells in section.some(several, _MOST_VIEWS, "workloads"):
+            if not (per_gpu := all(c.values("output_tokens_per_s_per_gpu") for c in cells)):
+                section.note("Where no count of GPUs is recorded, the figures are per server.")
+            shared = tuple(x for x in cells[0].scenario if all(x in c.scenario for c in cells))
             spec = figures.pareto(section.some(cells, _MOST_MARKS, "points"), per_gpu, self.palette)
             section.add(spec, "Pareto frontier", _view(shared), wide=True)
         return section
@@ -197,7 +200,12 @@ class _Selection:
                 rest = tuple(label for label in scenario if label[0] not in kept)
                 slices.setdefault(rest, []).extend(c for c in cells if c.variant in variants)
         metric = self.study.metric
-        for rest in section.some(list(slices), _MOST_VIEWS, "settings"):
+        planes = [
+            rest
+            for rest, cells in slices.items()
+            if all(len({dict(cell.scenario)[axis] for cell in cells}) > 1 for axis in axes)
+        ]
+        for rest in section.some(planes, _MOST_VIEWS, "settings"):
             spec = figures.heat_map(slices[rest], axes, metric.name)
             section.add(spec, metric.title, _view(rest), wide=True)
         return section

@@ -55,7 +55,10 @@ def by_row(rows: list[Spec], x: Spec, palette: Palette, threshold: float | None 
 
 def pareto(rows: list[Spec], x_title: str, y_title: str, palette: Palette) -> Spec:
     """Rows: variant, x, y, own (on the variant's frontier), best (on the overall one), load."""
-    place = {"x": _quantity("x", x_title, {"zero": True}), "y": _quantity("y", y_title, {})}
+    place = {
+        "x": _quantity("x", x_title, {"zero": False, "padding": 20}),
+        "y": _quantity("y", y_title, {}),
+    }
     palette = Palette(palette.variants, WIDE)
     colour = {"color": palette.colour()}
     halo = {"type": "line", "strokeWidth": 9, "color": "#e3e8ee", "strokeCap": "round"}
@@ -85,9 +88,9 @@ def heat_map(rows: list[Spec], x: Spec, y: Spec, title: str, variants: Sequence[
     axis = {"ticks": False, "domain": False, "labelPadding": 6, "labelLimit": 160}
     columns, lines = len(x["sort"]), len(y["sort"])
     step = max(18, min(84, WIDTH // columns))
-    upright = max(map(len, x["sort"])) * 6 > step
+    upright = max(map(len, x["sort"])) * 6.5 + 4 > step
     place = {
-        "x": {"field": "x", "type": "ordinal", **x, "axis": axis | {"labelAngle": -45 * upright}},
+        "x": {"field": "x", "type": "ordinal", **x, "axis": axis | {"labelAngle": -60 * upright}},
         "y": {"field": "y", "type": "ordinal", **y, "axis": axis},
     }
     fill = _quantity("value", title, {"scheme": "blues"}, legend={"gradientLength": 220})
@@ -152,7 +155,9 @@ def _where(flag: str, layer: Spec) -> Spec:
 
 def _interval(place: Spec, along: str, colour: Spec) -> Spec:
     ends = {along: {**place[along], "field": "low"}, f"{along}2": {"field": "high"}}
-    rule = _layer({"type": "rule", "strokeWidth": 1.4, "color": INK}, place, ends, colour)
+    rule = _layer(
+        {"type": "rule", "strokeWidth": 1.4, "opacity": 0.6, "color": INK}, place, ends, colour
+    )
     return _where("low != null", rule)
 
 
