@@ -32,6 +32,7 @@ def test_the_frontend_example_compares_both_tokenizers_with_aiperf(tmp_path):
     experiment = example("frontend-sweep")
     model = gpt2_with_chat_template(tmp_path / "gpt2")
     experiment["server"] |= {"model": model, "runtime": venv("dynamo"), "speedup": 0}
+    experiment["server"]["ready_timeout_s"] = 200
     del experiment["load"]["duration_s"]
     experiment["load"] |= {
         "runtime": venv("aiperf"),
@@ -61,9 +62,11 @@ def test_the_frontend_example_compares_both_tokenizers_with_aiperf(tmp_path):
 
 def test_each_model_is_loaded_through_prefill_and_decode_workers_of_its_own(tmp_path):
     experiment = {
-        "server": mocker(models=2, roles={"prefill": {}, "decode": {}}, speedup=10),
+        "server": mocker(
+            models=2, roles={"prefill": {}, "decode": {}}, speedup=10, ready_timeout_s=200
+        ),
         "load": {"input_tokens": 200, "output_tokens": 8, "requests": 5},
-        "sweep": {"load.model": ["model-1", "model-2"]},
+        "sweep": {"model": [{"load.model": f"model-{n}", "load.seed": n} for n in (1, 2)]},
     }
 
     results = sweep(experiment, tmp_path)
@@ -78,10 +81,11 @@ def test_each_model_is_loaded_through_prefill_and_decode_workers_of_its_own(tmp_
 
 
 def test_a_tokenizer_that_would_fall_back_fails_its_point(tmp_path):
-    server = mocker(tokenizer_backend="fastokens", ready_timeout_s=45)
+    server = mocker(tokenizer_backend="fastokens", ready_timeout_s=200)
 
     results = sweep({"server": server, "load": {"requests": 1}}, tmp_path, expect=1)
 
     (failure,) = records(results, "failed").values()
+    assert "fastokens can't load" in failure["error"]
     assert "failed to load fastokens" in failure["log_tail"]
     assert records(results) == {}

@@ -48,6 +48,12 @@ def test_each_model_has_its_own_workers_and_namespace():
     assert deployment.endpoint.model == "model-1"  # for the launch's points that name none
 
 
+def test_a_folder_is_served_under_a_name_that_can_stand_in_an_address():
+    deployment = described({**MOCK, "model": "/models/m/"})
+    assert "--model-path /models/m --model-name models/m " in line(deployment.processes[1])
+    assert deployment.probes[0].url.endswith("/v1/models/models%2Fm/ready")
+
+
 def test_ready_means_every_worker():
     (probe,) = described({**MOCK, "roles": {"prefill": {"replicas": 2}}}).probes
     assert probe.accepts(readiness(prefill=2, decode=1))

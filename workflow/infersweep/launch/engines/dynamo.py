@@ -103,7 +103,8 @@ def _refuse_vllm_settings(server: Server) -> None:
 
 def _names(server: Server) -> list[str]:
     if server.models == 1:
-        return [str(server.model)]
+        # The frontend can't be asked whether a model is ready if its name begins as a path does.
+        return [str(server.model).strip("./~") or "model"]
     return [f"model-{number}" for number in range(1, server.models + 1)]
 
 
