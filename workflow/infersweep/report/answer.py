@@ -31,7 +31,7 @@ class Answer:
 
 def answer_of(study: Study) -> Answer:
     sentence, details = _verdicts(study.comparisons) or _best_figure(study)
-    details += [*_drawbacks(study), *_by_load(study), *_capacity(study)]
+    details += [*_by_load(study), *_capacity(study), *_drawbacks(study)]
     return Answer(
         sentence, details, [*_gaps(study), *_doubts(study)], origin_notices(study.origins)
     )
