@@ -165,7 +165,7 @@ def test_a_rate_does_not_wait_for_replies_and_never_sends_early(send):
 
 
 def test_requests_that_a_cap_holds_past_the_duration_are_counted_as_unsent(send):
-    with mock_server(after(1.0)) as server:
+    with mock_server(after(2.0)) as server:
         got = send(server, rate=20, duration_s=0.5, concurrency=1)
     assert (got.requests.attempted, got.workload["unsent"]) == (1, 9)
     assert "9 requests" in got.found["load_not_reached"]

@@ -131,3 +131,10 @@ CASES = {
 def test_findings(case):
     rows, keys, expected = CASES[case]
     assert codes(rows, **keys) == expected
+
+
+@pytest.mark.parametrize(("lag_ms", "expected"), [(8, []), (15, ["client_saturated"])])
+def test_lag_that_the_kernels_clock_keeps_out_of_the_times_may_be_larger(lag_ms, expected):
+    samples = table(one_stream(client_lag_ms=lag_ms, output_tokens=10, asked_output_tokens=10))
+    findings = audit(load_of(), samples, *summarize(samples), kernel_clock=True)
+    assert [finding.code for finding in findings] == expected

@@ -89,7 +89,7 @@ def test_a_turn_and_its_reply_are_chosen_by_role_and_the_rest_is_counted(tmp_pat
         sharegpt(),
         sharegpt("human: alone"),
         sharegpt("gpt: hello there", "human: one", "gpt: a"),
-        sharegpt("system: be brief", "human: two", "gpt: a b"),
+        sharegpt("system: be brief", " Human : two", "gpt: a b"),
         sharegpt("human: ignored", "gpt: ", "human: three", "gpt: a b c"),
         {"conversations": None},
         7,

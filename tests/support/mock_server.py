@@ -87,8 +87,10 @@ class _Handler(socketserver.BaseRequestHandler):
             if self.server.tls:
                 connection = self.server.tls.wrap_socket(connection, server_side=True)
             with connection, connection.makefile("rb") as reader:
-                while self._serve_one(connection, reader):
-                    pass
+                with suppress(TimeoutError):
+                    while self._serve_one(connection, reader):
+                        pass
+                connection.shutdown(socket.SHUT_WR)
 
     def _serve_one(self, connection, reader):
         connection.settimeout(self.server.idle_close_s)

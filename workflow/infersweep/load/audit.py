@@ -24,9 +24,10 @@ CACHED_SHARE = 0.1
 CACHED_FLOOR_TOKENS = 4  # a BOS token, or first words that are alike by chance
 LOAD_SHARE = 0.9
 LATE_FLOOR_MS = 20
-# (statistic, least lag in ms, share of the latency). The mean has the wider limits, since one
-# scheduling hiccup moves it.
-LAG_LIMITS = (("p50", 5, 0.1), ("mean", 20, 0.25))
+MEDIAN_LAG_FLOOR_MS = 5
+MEAN_LAG_FLOOR_MS = 20  # higher, since one scheduling hiccup moves a mean
+LAG_SHARE = 0.1
+HARMLESS_LAG_SHARE = 0.25  # for a mean, and for lag that the times themselves don't hold
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class _Point:
     requests: Requests
     metrics: Metrics
     good: NDArray[np.bool_]
+    kernel_clock: bool
 
     def column(self, name: str) -> NDArray[np.float64]:
         return numbers(self.samples, name)
@@ -50,8 +52,11 @@ class _Point:
         return self.load.max_template_tokens if self.load.endpoint == "chat" else 0
 
 
-def audit(load: Load, samples: pa.Table, requests: Requests, metrics: Metrics) -> list[Finding]:
-    point = _Point(load, samples, requests, metrics, succeeded(samples))
+def audit(
+    load: Load, samples: pa.Table, requests: Requests, metrics: Metrics, kernel_clock: bool = False
+) -> list[Finding]:
+    """`kernel_clock`: replies were timed as they arrived, however late the client read them."""
+    point = _Point(load, samples, requests, metrics, succeeded(samples), kernel_clock)
     checks = {
         "errors": _errors,
         "short_outputs": _short_outputs,
@@ -122,11 +127,12 @@ def _client_saturated(point: _Point) -> str | None:
     streamed = metrics.ttft_ms.mean is not None
     name, latency = ("TTFT", metrics.ttft_ms) if streamed else ("latency", metrics.e2e_ms)
     lag, tpot = metrics.client_lag_ms, metrics.tpot_ms.p50
-    if late := _material(lag, latency):
+    share = HARMLESS_LAG_SHARE if point.kernel_clock else LAG_SHARE
+    if late := _material(lag, latency, share):
         cause = f"read replies {late[0]:.1f} ms late, against a {name} of {late[1]:.1f} ms"
-    elif lag.p50 and tpot and lag.p50 > max(tpot, LAG_LIMITS[0][1]):
+    elif lag.p50 and tpot and lag.p50 > max(tpot, MEDIAN_LAG_FLOOR_MS):
         cause = f"read replies {lag.p50:.1f} ms late, with a token every {tpot:.1f} ms"
-    elif not point.load.concurrency and (late := _material(metrics.send_lag_ms, latency)):
+    elif not point.load.concurrency and (late := _material(metrics.send_lag_ms, latency, share)):
         cause = f"sent requests {late[0]:.1f} ms late, against a {name} of {late[1]:.1f} ms"
     else:
         return None
@@ -136,10 +142,12 @@ def _client_saturated(point: _Point) -> str | None:
     )
 
 
-def _material(lag: Distribution, latency: Distribution) -> tuple[float, float] | None:
-    for statistic, floor_ms, share in LAG_LIMITS:
-        late, whole = getattr(lag, statistic), getattr(latency, statistic)
-        if late is not None and whole is not None and late > max(floor_ms, share * whole):
+def _material(lag: Distribution, latency: Distribution, share: float) -> tuple[float, float] | None:
+    for late, whole, floor_ms, limit in (
+        (lag.p50, latency.p50, MEDIAN_LAG_FLOOR_MS, share),
+        (lag.mean, latency.mean, MEAN_LAG_FLOOR_MS, HARMLESS_LAG_SHARE),
+    ):
+        if late is not None and whole is not None and late > max(floor_ms, limit * whole):
             return late, whole
     return None
 
@@ -150,9 +158,7 @@ def _rate_missed(point: _Point) -> str | None:
     if lag.mean is not None:
         if lag.mean <= max(LATE_FLOOR_MS, (1 - LOAD_SHARE) * (e2e.mean or 0)):
             return None
-        cause = (
-            f"Requests left {lag.mean:.0f} ms behind schedule on average, which no latency holds"
-        )
+        cause = f"Requests went out {lag.mean:.0f} ms late on average, which no latency includes"
     else:
         # With no schedule to compare, allow for what chance does to a short run's rate.
         shape = {"constant": math.inf, "poisson": 1, "gamma": load.burstiness}[load.arrival]

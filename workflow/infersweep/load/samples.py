@@ -32,11 +32,20 @@ SCHEMA = pa.schema(
         ("client_lag_ms", pa.float32()),  # how long its first token waited to be read
     ]
 )
+_CHUNKS_PER_ROW_GROUP = 1 << 17
 
 
 def write_samples(samples: pa.Table, folder: Path) -> None:
-    # The writer's own memory grows with the chunks in a row group.
-    pq.write_table(samples, folder / SAMPLES_FILE, compression="zstd", row_group_size=2048)
+    # The writer needs many bytes for each chunk in a row group.
+    chunks = samples.nbytes // 4
+    rows = max(1, samples.num_rows * _CHUNKS_PER_ROW_GROUP // max(chunks, _CHUNKS_PER_ROW_GROUP))
+    pq.write_table(
+        samples,
+        folder / SAMPLES_FILE,
+        row_group_size=rows,
+        compression="zstd",
+        use_dictionary=False,
+    )
 
 
 def read_samples(folder: Path, columns: list[str] | None = None) -> pa.Table | None:

@@ -90,7 +90,7 @@ def _of_known(values: NDArray[np.floating[Any]]) -> Distribution:
 def _chunk_gaps(samples: pa.Table, good: NDArray[np.bool_]) -> NDArray[np.float32]:
     column = samples["chunk_gaps_ms"]
     edges = np.flatnonzero(np.diff(good, prepend=False, append=False)).tolist()
-    pieces = [np.empty(0, np.float32)]
+    pieces: list[NDArray[Any]] = [np.empty(0, np.float32)]
     for start, end in zip(edges[::2], edges[1::2], strict=True):
         for chunk in column.slice(start, end - start).chunks:
             gaps = chunk.flatten()

@@ -1,6 +1,7 @@
 """Brings the rows of every dataset format into one shape."""
 
 import math
+import unicodedata
 from typing import Any
 
 from msgspec import Struct
@@ -75,10 +76,15 @@ def _fields(raw: Any) -> dict[str, Any]:
 
 def _messages(listed: list[Any]) -> list[tuple[str, str]]:
     return [
-        (str(item.get("from") or item.get("role")).lower(), _first_text(item, ("value", "content")))
+        (_role(item), _first_text(item, ("value", "content")))
         for item in listed
         if isinstance(item, dict)
     ]
+
+
+def _role(message: dict[str, Any]) -> str:
+    written = str(message.get("from") or message.get("role"))
+    return unicodedata.normalize("NFKC", written).strip(" \t.:").lower()
 
 
 def _pairs(said: list[tuple[str, str]]) -> list[tuple[str, str]]:

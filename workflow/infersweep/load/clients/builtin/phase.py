@@ -10,6 +10,9 @@ from infersweep.load.clients.builtin.pool import Pool
 from infersweep.load.clients.builtin.request import Request
 
 _SENDS_PER_PASS = 16  # then the loop reads again
+# Between the streams of the first wave. Sent faster, they would queue in the server's socket
+# layer for a time that depends on this machine's speed.
+_STAGGER_S = 50e-6
 _OPENING_AT_ONCE = 64  # more could overflow a server's backlog, which costs a second each time
 _OPENING_LIMIT_S = 10
 _EXPIRY_EVERY_S = 0.1
@@ -28,7 +31,7 @@ class Phase:
         self._to_open = plan.connections
         self._open_until = math.inf
         self._free = math.inf if plan.streams is None else plan.streams
-        self._in_flight = 0
+        self._begun = self._in_flight = 0
         self._any_succeeded = False
         self._unsent = 0
         self._start = self._end = math.inf
@@ -74,14 +77,20 @@ class Phase:
                 request = self._later_turns.popleft()
             elif not self._stock or self._free <= 0:
                 return math.inf
-            elif (due := self._start + (self._stock[0].at_s or 0)) > now:
+            elif (due := self._start + self._due_s(self._stock[0])) > now:
                 return due
             else:
                 request = Request(self._stock.popleft(), self._plan.stream)
                 self._free -= 1
+                self._begun += 1
             self._in_flight += 1
             self.pool.send(request)
         return now
+
+    def _due_s(self, script: Script) -> float:
+        if script.at_s is not None:
+            return script.at_s
+        return self._begun * _STAGGER_S if self._begun < (self._plan.streams or 0) else 0
 
     def _stop_unless_due(self) -> None:
         """Time is up. Requests with a schedule still go, unless the cap has held them back."""

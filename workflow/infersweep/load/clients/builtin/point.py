@@ -82,7 +82,8 @@ class Point:
         samples = as_table(outcome.records, self._workload.tokenizer, secrets)
         write_samples(samples, job.folder)
         requests, metrics = summarize(samples)
-        findings = audit(self._as_audited(), samples, requests, metrics)
+        kernel_clock = self._facts["clock"] == "kernel"
+        findings = audit(self._as_audited(), samples, requests, metrics, kernel_clock)
         findings += self._findings(samples.num_rows)
         by_code = {finding.code: finding for finding in findings}  # the later knows the cause
         estimated = "tokens_estimated" in by_code

@@ -68,8 +68,10 @@ class Pool:
                 if connection.writing and not self._write(connection, ready):
                     continue
                 data, stamps, _, _ = connection.recvmsg(READ_BYTES, STAMP_BYTES)
-                if connection.tls and data and (data := self._decrypt(connection, data)) is None:
-                    continue
+                if connection.tls and data:
+                    if (plain := self._decrypt(connection, data)) is None:
+                        continue
+                    data = plain
             except BlockingIOError:
                 continue
             except OSError as error:

@@ -57,7 +57,7 @@ class Reply:
     def __init__(self, stream: bool) -> None:
         self._stream = stream
         self._parser: Any = httptools.HttpResponseParser(self)
-        self.feed = self._parser.feed_data  # raises httptools.HttpParserError
+        self.feed: Any = self._parser.feed_data  # raises httptools.HttpParserError
         self._status = 0
         self._is_event_stream = False  # the body is one, and isn't to be kept whole
         self._plain = False  # and the bytes so far end between two events

@@ -17,7 +17,7 @@ from infersweep.load.workloads.tokenizer import Tokenizer
 from infersweep.secrecy import scrub
 
 _GAP_BYTES = 4
-_ROWS_PER_BATCH = 1024
+_ROWS_PER_BATCH = 256
 _LONGEST_MESSAGE = 500
 
 
