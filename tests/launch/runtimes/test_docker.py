@@ -185,6 +185,6 @@ def test_a_container_that_cannot_start_says_why_and_is_removed(busybox, docker_d
 @real
 def test_the_shown_command_does_the_same_through_dockers_own_client(busybox, docker_daemon):
     (busybox.folder / "file").write_text("seen")
-    process = Process("p", ("cat", str(busybox.folder / "file")))
+    process = Process("p", ("sh", "-c", f"echo $A; cat {busybox.folder}/file"), {"A": "set"})
     argv = shown_argv(busybox.runtime, Allocation(), process, [busybox.folder])
-    assert docker_daemon.run(*argv) == "seen"
+    assert docker_daemon.run("A=set", *argv) == "set\nseen"

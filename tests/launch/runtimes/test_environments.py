@@ -129,9 +129,17 @@ def test_looking_at_pins_builds_nothing(pinned):
     assert not Path(os.environ["INFERSWEEP_CACHE"], "envs").exists()
 
 
-def test_pins_that_include_others_are_refused(pinned):
-    with pytest.raises(MeasurementError, match=r"includes more\.txt"):
-        builds(pinned("-r more.txt\n").runtime)
+@pytest.mark.parametrize(
+    ("text", "name", "problem"),
+    [
+        ("tiny\r-r more.txt\r", "pins.txt", r"includes more\.txt"),
+        ("# nothing\n\n", "pins.txt", "names no package"),
+        ("dependencies: [llama.cpp]", "env.yaml", "conda environment"),
+    ],
+)
+def test_a_file_that_is_no_whole_list_of_pins_is_refused(pinned, text, name, problem):
+    with pytest.raises(MeasurementError, match=problem):
+        builds(pinned(text, name).runtime)
 
 
 def test_pips_mirror_reaches_uv_but_not_its_arguments(tmp_path, monkeypatch):

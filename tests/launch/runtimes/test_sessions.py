@@ -23,6 +23,7 @@ lock = open(folder / "lock", "w")
 fcntl.flock(lock, fcntl.LOCK_EX)
 with open_session(runtime, allocation, visible=[folder], keep_open=[lock.fileno()]) as session:
     session.start(process, folder / "p.log")
+    print(flush=True)
     time.sleep(600)
 """
 
@@ -48,10 +49,15 @@ def unruly(sleepers, then="wait"):
 
 def start_caller(place, process):
     caller = subprocess.Popen(
-        [sys.executable, "-c", CALLER], stdin=subprocess.PIPE, start_new_session=True
+        [sys.executable, "-c", CALLER],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
     )
     with caller.stdin:
         pickle.dump((place.runtime, place.allocation, process, place.folder), caller.stdin)
+    with caller.stdout:
+        assert caller.stdout.read(1) == b"\n"
     return caller
 
 

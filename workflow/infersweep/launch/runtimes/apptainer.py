@@ -44,7 +44,7 @@ class ApptainerRunner(Runner[ApptainerRuntime]):
             raise MeasurementError("missing_runtime", " ".join(problems))
         # This also fetches an image from a registry, once and not on every rank.
         say(f"Opening {self.settings.image}")
-        status, printed = session.run(Process("open", ("true",)), math.inf)
+        status, printed = session.run(Process("open", ("true",), stop_grace_s=1), math.inf)
         if status != 0:
             message = f"Apptainer can't run {self.settings.image} (exit status {status})."
             raise MeasurementError("container_failed", message, tail(printed))

@@ -111,13 +111,13 @@ class DockerRunner(Runner[DockerRuntime]):
             (*_RELAY, "exec", self._name, *keeper.argv(process, tag)),
             os.environ,
             changes,
-            shown=(*self._container.as_command(), *process.argv),
+            shown=self._container.as_command(process),
             keeper_tag=tag,
             keeper_orders=keeper.orders(process, {**inherited, **changes}),
         )
 
     def shown(self, process: Process) -> tuple[str, ...]:
-        return (*self._describe(really=False).as_command(), *process.argv)
+        return self._describe(really=False).as_command(process)
 
     def _describe(self, *, really: bool) -> Container:
         scheduler = self.allocation.scheduler

@@ -10,8 +10,8 @@ from typing import Any
 
 from infersweep.config.runtime import DockerRuntime
 from infersweep.errors import MeasurementError
-from infersweep.launch.process import Scheduler
-from infersweep.launch.runtimes.containers import Mount
+from infersweep.launch.process import Process, Scheduler
+from infersweep.launch.runtimes.containers import Mount, model_cache
 
 ROCM_DEVICES = ("/dev/kfd", "/dev/dri")
 READY = "container ready"
@@ -81,7 +81,8 @@ class Container:
             "host_config": host,
         }
 
-    def as_command(self) -> tuple[str, ...]:
+    def as_command(self, process: Process) -> tuple[str, ...]:
+        """Variables go by name alone, since they may hold secrets."""
         flags = ["--rm", "--network=host", "--ipc=host", "--user=0", "--entrypoint="]
         flags += [f"--ulimit={name}={value}" for name, value in self._limits().items()]
         if self._has_nvidia_gpus:
@@ -93,7 +94,11 @@ class Container:
         if self.settings.privileged:
             flags.append("--privileged")
         flags += [f"--volume={mount}" for mount in self.mounts]
-        return ("docker", "run", *flags, str(self.settings.image))
+        flags += [f"--env={name}={folder}" for name, folder in model_cache().items()]
+        flags += [f"--env={name}" for name, value in process.env.items() if value is not None]
+        if any(slot.gpus is not None for slot in process.slots):
+            flags.append("--env=CUDA_VISIBLE_DEVICES")
+        return ("docker", "run", *flags, str(self.settings.image), *process.argv)
 
     @property
     def _has_nvidia_gpus(self) -> bool:

@@ -23,7 +23,7 @@ from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
 _HURRIED_GRACE_S = 1.0
-_KEEPER_MARGIN_S = 10.0  # what a keeper on another node may need, on top of the grace
+_KEEPER_MARGIN_S = 20.0  # what a keeper on another node may need, on top of the grace
 _LOG_PAUSE_S = 0.02  # a chatty server is read in batches
 _PIPE_BYTES = 1 << 20
 

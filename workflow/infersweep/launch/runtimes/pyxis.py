@@ -86,6 +86,7 @@ class PyxisRunner(Runner[PyxisRuntime]):
 
         def run(doing: str, process: Process, workdir: Path | None = None) -> None:
             say(doing)
+            process = replace(process, stop_grace_s=1)
             status, printed = session.run(process, math.inf, self.command(process, workdir))
             if status != 0:
                 message = f"{doing} failed, with exit status {status}."

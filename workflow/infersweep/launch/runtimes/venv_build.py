@@ -69,15 +69,26 @@ def _locked(folder: Path, say: Say) -> Iterator[int]:
         yield lock.fileno()
 
 
-def _build(pins: File, folder: Path, lock: int, say: Say) -> None:
+def _read(pins: File) -> str:
     content = pins.file.read_bytes()
     if hashlib.sha256(content).hexdigest() != pins.sha256:
         raise _failure(pins, "it has changed since the experiment was read. Run again.")
+    if pins.file.suffix in (".yaml", ".yml"):
+        remedy = "Create it with `micromamba create -p DIR -f FILE`, and set `path: DIR`."
+        raise _failure(pins, f"it describes a conda environment. {remedy}")
     is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    lines = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace").splitlines()
+    if not any(line.partition("#")[0].strip() for line in lines):
+        raise _failure(pins, "it names no package.")
+    text = "\n".join(lines)
     if included := _INCLUDE.search(text):
         problem = f"it includes {included[1]}, whose content would not count in a point's id."
         raise _failure(pins, f"{problem} Put all pins in one file.")
+    return text
+
+
+def _build(pins: File, folder: Path, lock: int, say: Say) -> None:
+    text = _read(pins)
     say(f"Building an environment from {pins.file}, once, in {folder}")
     # Scripts hold their interpreter's path, so an environment can't be built aside and moved.
     shutil.rmtree(folder, ignore_errors=True)
