@@ -105,6 +105,15 @@ time.sleep(500)"""
     assert not psutil.pid_exists(int(pid))
 
 
+def test_a_stalled_load_ends_at_the_requests_time_limits(tmp_path, monkeypatch, session):
+    script = "import time; print('Maximum request concurrency: 1'); time.sleep(500)"
+    stand_in(tmp_path, monkeypatch, "vllm", script)
+    monkeypatch.setattr("infersweep.load.clients.outside_point._WIND_DOWN_S", 0)
+    load = {**VLLM, "requests": 2, "request_timeout_s": 0.1}
+    with pytest.raises(MeasurementError, match=r"past load\.request_timeout_s"):
+        run(job(NOWHERE, tmp_path, load, session=session))
+
+
 def test_aiperfs_itl_is_not_taken_for_ours(tmp_path):
     (tmp_path / "aiperf").mkdir()
     shutil.copy(FIXTURES / "aiperf_record.jsonl", tmp_path / "aiperf" / "profile_export.jsonl")

@@ -17,7 +17,7 @@ _FASTEST_TOKEN_S = 0.001
 _WARM_SPEEDUP = 4  # over the warm-up's quickest reply
 _FEWEST_TOKENS, _MOST_TOKENS = 1 << 18, 1 << 26
 
-_WORD_TOKENIZER = {
+_WORD_TOKENIZER: dict[str, object] = {
     "version": "1.0",
     "added_tokens": [],
     "normalizer": None,
