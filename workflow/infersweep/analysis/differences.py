@@ -9,6 +9,7 @@ from infersweep.store.record import PointRecord
 
 Pair = tuple[PointRecord, PointRecord]  # the baseline's point, and the variant's
 
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 _MOST_VALUES = 4
 _UNLIKE_LENGTH = 0.05
 _AMOUNTS = ("requests", "rounds")
@@ -61,11 +62,13 @@ def unlike_workloads(pairs: Sequence[Pair], searched: str | None = None) -> list
 def as_words(value: Any) -> str:
     if value is None:
         return "not set"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return str(value) if type(value) in (str, int, float) else _as_json(value)
 
 
 def _facts(record: PointRecord) -> dict[str, Any]:
-    provenance = {key: item for key, item in record.provenance if key not in _PER_LAUNCH}
+    provenance = {
+        key: item for key, item in vars(record.provenance).items() if key not in _PER_LAUNCH
+    }
     if record.imported:
         provenance["imported_from"] = record.imported.tool
     workload = {key: item for key, item in record.workload.items() if key != "unlike_metrics"}

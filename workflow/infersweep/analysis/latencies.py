@@ -39,7 +39,8 @@ def read_latencies(folder: Path) -> Latencies | None:
         return None
     if table is None or not table.num_rows:
         return None
-    scheduled, sent, first, last, tokens = (numbers(table, name) for name in _NUMBERS)
+    scheduled, sent, first, last, tokens = (_floats(table, name) for name in _NUMBERS)
+    any_failed = table["error"].null_count < table.num_rows
     return Latencies(
         {
             "ttft_ms": (first - sent) * 1000,
@@ -48,5 +49,15 @@ def read_latencies(folder: Path) -> Latencies | None:
         },
         np.fmax((sent - scheduled) * 1000, 0),
         np.fmax(tokens, 0),
-        ~succeeded(table),
+        ~succeeded(table) if any_failed else np.zeros(table.num_rows, np.bool_),
     )
+
+
+def _floats(table: pa.Table, name: str) -> Floats:
+    """Most columns are full or empty, and need not pass through Python objects."""
+    column = table[name]
+    if column.null_count == len(column):
+        return np.full(len(column), np.nan)
+    if column.null_count:
+        return numbers(table, name)
+    return np.concatenate([np.from_dlpack(chunk) for chunk in column.chunks], dtype=np.float64)

@@ -124,7 +124,7 @@ def _drawbacks(study: Study) -> Iterator[str]:
 
 def _why_no_figure(study: Study) -> str:
     if study.searched and any(s.record and s.record.best is None for s in study.results.searches):
-        return "No load that was tried meets the SLO."
+        return f"No {'valid probe' if study.counts['invalid'] else 'load tried'} meets the SLO."
     if any(point.valid for point in study.measured):
         return f"No point has a value of {study.metric.name}."
     if study.measured:

@@ -1,5 +1,6 @@
 """The data behind report.html's table of points, which the browser sorts, filters and pages."""
 
+from functools import lru_cache
 from typing import Any
 
 from infersweep.analysis.grid import Point, short_label
@@ -18,6 +19,7 @@ def explorer_data(study: Study, links: Links) -> dict[str, Any]:
     place = ["variant", *map(short_label, study.axes), "repeat", "status"]
     place += ["origin"] * (study.origins - {"measured"} != set())
 
+    @lru_cache(maxsize=256)
     def numbered(text: str) -> list[int]:
         return [lines.setdefault(line, len(lines)) for line in printable(text).splitlines()]
 

@@ -1,13 +1,14 @@
 """The files that a point leads to."""
 
 import os
-from functools import cache
-from urllib.parse import quote
+from functools import cache, lru_cache
+from urllib import parse
 
 from infersweep.store.folder import ExperimentFolder
 from infersweep.store.results import PointEntry
 
 _MOST_PER_FOLDER = 40
+_quoted = lru_cache(maxsize=256)(parse.quote)
 
 
 class Links:
@@ -21,7 +22,7 @@ class Links:
         if not (record := entry.record or entry.failure):
             return {}
         own, shelf = ("runs", "points") if entry.record else ("failed", "failed")
-        links = {"JSON": quote(f"{shelf}/{entry.name}.json"), **self._in(f"{own}/{entry.name}")}
+        links = {"JSON": f"{shelf}/{_quoted(entry.name)}.json", **self._in(f"{own}/{entry.name}")}
         if launch := record.provenance.launch:
             links |= {f"launch: {n}": path for n, path in self._in(f"launches/{launch}").items()}
         return links
@@ -32,4 +33,4 @@ class Links:
         except OSError:
             return {}
         shown = sorted(name for name in names if name != "report.md" and name[0] != ".")
-        return {name: quote(f"{inside}/{name}") for name in shown[:_MOST_PER_FOLDER]}
+        return {name: f"{_quoted(inside)}/{_quoted(name)}" for name in shown[:_MOST_PER_FOLDER]}

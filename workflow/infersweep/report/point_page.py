@@ -15,7 +15,6 @@ from infersweep.analysis.grid import Point, scenario_name
 from infersweep.analysis.metrics import METRICS, STATISTICS, origin_of, unlike_definitions
 from infersweep.launch.observation import SERIES_FILE
 from infersweep.load.measurement import Distribution, RanCommand
-from infersweep.plan.identity import flatten
 from infersweep.report.answer import origin_notices
 from infersweep.report.links import Links
 from infersweep.report.table import Column, Row, Table, number_columns, text_columns
@@ -86,9 +85,16 @@ def command_line(command: RanCommand) -> str:
     return f"# on {', '.join(command.nodes)}\n{line}" if command.nodes else line
 
 
-def as_lines(data: dict[str, Any]) -> str:
-    given = ((key, value) for key, value in flatten(data) if value not in (None, {}, []))
-    return "\n".join(f"{key}: {as_words(value)}" for key, value in given)
+def as_lines(data: dict[str, Any], prefix: str = "") -> str:
+    """A line for each value that is given, under its dotted path."""
+    lines = [
+        as_lines(value, f"{prefix}{key}.")
+        if isinstance(value, dict)
+        else f"{prefix}{key}: {as_words(value)}"
+        for key, value in data.items()
+        if value is not None and value != []
+    ]
+    return "\n".join(filter(None, lines))
 
 
 def settings_lines(record: Record) -> str:
@@ -102,7 +108,7 @@ def settings_lines(record: Record) -> str:
 
 
 def provenance_lines(record: Record) -> str:
-    return as_lines({key: value for key, value in record.provenance if key != "commands"})
+    return as_lines(vars(record.provenance) | {"commands": None})
 
 
 def sparkline(values: list[float]) -> str:

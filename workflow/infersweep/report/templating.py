@@ -31,7 +31,7 @@ def as_markdown(value: Any) -> str:
 
 @lru_cache(maxsize=4096)
 def _escaped(text: str) -> str:
-    return _MARKDOWN_SIGNS.sub(r"\\\g<0>", " ".join(printable(text).split()))
+    return _MARKDOWN_SIGNS.sub(lambda sign: f"\\{sign[0]}", " ".join(printable(text).split()))
 
 
 def code_block(text: str) -> Markdown:
