@@ -187,6 +187,12 @@ def test_a_narrow_console_cuts_no_number_short(tmp_path):
     assert "197,530" in output
 
 
+def test_an_ascii_terminal_gets_ascii(tmp_path):
+    stream = io.TextIOWrapper(io.BytesIO(), "ascii")
+    print_results(searched(tmp_path, {"é": [64, 32]}), Console(file=stream))
+    assert b">=64, 32" in stream.buffer.getvalue()
+
+
 def test_a_points_page_shows_what_was_observed(tmp_path):
     observed = Observations(
         headline={"energy_j": 4000, "speculation_acceptance_rate": 0.625},

@@ -58,18 +58,26 @@ def print_results(results: Results, console: Console) -> None:
 
 
 def _say(console: Console, text: str, style: str = "") -> None:
-    console.print(Text(printable(text), style), soft_wrap=True)
+    console.print(Text(_writable(text, console), style), soft_wrap=True)
+
+
+def _writable(text: str, console: Console) -> str:
+    """A terminal that isn't set to UTF-8 must not end a finished run with an error."""
+    plain = printable(text)
+    if not console.encoding.startswith("utf"):
+        plain = plain.replace("±", "+-").replace("≥", ">=").replace("×", "x")
+    return plain.encode(console.encoding, "backslashreplace").decode(console.encoding)
 
 
 def _print_table(table: Table, console: Console) -> None:
     """As wide as it needs to be: a number that is cut short to fit would be a wrong one."""
     shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     for column in table.columns:
-        title = printable(column.title)
+        title = _writable(column.title, console)
         stacked = "\n".join(title.split(" ", 1)) if column.numeric else title
         shown.add_column(Text(stacked), justify="right" if column.numeric else "left", no_wrap=True)
     for row in table.rows:
-        shown.add_row(*map(_cell, row))
+        shown.add_row(*(_cell(value, console) for value in row))
     shown.width = console.measure(shown, options=console.options.update_width(10_000)).maximum
     console.print()
     _say(console, table.title, "italic")
@@ -78,6 +86,6 @@ def _print_table(table: Table, console: Console) -> None:
         _say(console, table.note, "dim")
 
 
-def _cell(value: str | Marked) -> Text:
+def _cell(value: str | Marked, console: Console) -> Text:
     tone = value.tone if isinstance(value, Marked) else None
-    return Text(printable(str(value)), _STYLES.get(tone or "", ""))
+    return Text(_writable(str(value), console), _STYLES.get(tone or "", ""))

@@ -20,7 +20,12 @@ def against_load(
     if loads[-1] > 4 * loads[0] > 0:
         x["scale"]["type"] = "log"
     if len(loads) <= _MOST_TICKS:
-        x["axis"] = {"values": loads, "format": ",~g", "labelOverlap": "greedy"}
+        x["axis"] = {
+            "values": loads,
+            "format": ",~g",
+            "labelOverlap": "greedy",
+            "labelSeparation": 6,
+        }
     place, colour = {"x": x, "y": y}, {"color": palette.colour()}
     layers = [
         *_no_change("y", threshold),
