@@ -1,4 +1,4 @@
-"""Finds a handle's live processes on this machine."""
+"""Finds a handle's live processes on this machine, parents before their children."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -21,7 +21,8 @@ def under_keepers(tag: str) -> list[int]:
                 keepers.add(process.pid)
             elif process.environ().get("INFERSWEEP_KEEPER", "").endswith(tag):
                 marked.add(process.pid)
-    return sorted({*marked, *_descendants(keepers | marked)} - keepers)
+    found = [*_descendants(keepers), *sorted(marked), *_descendants(marked)]
+    return [pid for pid in dict.fromkeys(found) if pid not in keepers]
 
 
 def _descendants(roots: set[int]) -> list[int]:
