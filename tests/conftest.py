@@ -1,12 +1,30 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
-from support.needs import skip_unless_available
+from support.needs import ROOT, skip_unless_available
 
 
 def pytest_runtest_setup(item):
     skip_unless_available(item)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs a test that is marked `isolated` again by itself, with no network but loopback."""
+    if not pyfuncitem.get_closest_marker("isolated") or "INFERSWEEP_ISOLATED" in os.environ:
+        return None
+    again = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", pyfuncitem.nodeid]
+    ran = subprocess.run(
+        [ROOT / "tests/support/loopback-only", "env", "INFERSWEEP_ISOLATED=1", *again],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert ran.returncode == 0 and "1 passed" in ran.stdout, ran.stdout + ran.stderr
+    return True
 
 
 @pytest.fixture(autouse=True)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ from infersweep.launch.deployment import Setting
 from infersweep.launch.engines import ENGINES, check_server
 from infersweep.launch.observers import with_profilers
 from infersweep.launch.process import Allocation, Node, Slot
+from infersweep.launch.readiness import Readiness
+from infersweep.load.workloads.rows import format_of
 from infersweep.plan.expand import read_experiment
 from support.experiments import settings
 from support.needs import ROOT
@@ -97,6 +100,18 @@ def test_gen_only_tells_decode_workers_their_share_and_shares_no_launch():
     assert "TLLM_BENCHMARK_REQ_QUEUES_SIZE" not in started["prefill-0"].env
     assert ENGINE.launch_key(given) != ENGINE.launch_key(point(server, load={"concurrency": 32}))
     assert ENGINE.launch_key(point(load={"concurrency": 16})) == ENGINE.launch_key(point())
+
+
+def test_gen_only_is_not_tried_with_a_lone_request_that_it_would_never_answer():
+    deployment = described(point({"mode": "gen_only"}, load={"concurrency": 8}))
+    with Readiness(replace(deployment, probes=()), timeout_s=1) as readiness:
+        assert readiness.wait(60)
+    assert described(point()).answers_lone_request
+
+
+def test_its_own_dataset_format_is_recognised():
+    row = {"input": {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 9}}
+    assert format_of(row) == "openai"
 
 
 def test_gen_only_no_context_holds_and_starts_nothing_for_prefill():

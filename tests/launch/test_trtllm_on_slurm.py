@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 
-from support.clusters import slurm_cluster  # noqa: F401
 from support.needs import ROOT
 
 pytestmark = pytest.mark.slurm

@@ -5,7 +5,6 @@ import signal
 
 import pytest
 
-from support.clusters import docker_daemon, ray_cluster, slurm_cluster  # noqa: F401
 from support.project import QUICK, UNHURRIED, eventually, new_project, sim_in_docker
 
 CLUSTERS = [
@@ -20,7 +19,7 @@ def on(request, tmp_path):
     def project_on(profile, **site):
         cluster = request.getfixturevalue(f"{profile}_cluster")
         site = {"cluster": {"gpus_per_node": 4 if profile == "slurm" else 2}, **site}
-        project = new_project(tmp_path / "project", cluster, profile=profile, **site)
+        project = new_project(tmp_path / "pro ject é", cluster, profile=profile, **site)
         request.addfinalizer(lambda: project.run("infersweep", "cancel"))
         return project
 
@@ -150,7 +149,7 @@ def test_a_lost_ray_node_costs_only_the_point_in_flight(on, request):
 
 
 @pytest.mark.docker
-def test_a_killed_container_fails_one_point_and_none_is_left(tmp_path, docker_daemon):  # noqa: F811
+def test_a_killed_container_fails_one_point_and_none_is_left(tmp_path, docker_daemon):
     project = new_project(tmp_path / "project", docker_daemon)
     server = sim_in_docker(docker_daemon)
     load = QUICK["load"] | {"tokenizer": "words", "requests": 40}

@@ -114,3 +114,29 @@ def test_an_engine_upgraded_in_place_makes_its_points_stale(project):
     project.run(*RUN, "--redo", "stale")
     assert project.status()["stale"] == 0
     assert [record["provenance"]["engine_version"] for record in project.records()] == ["2.0"]
+
+
+@pytest.mark.slow
+def test_a_start_script_may_detach_its_server_which_still_ends_with_the_launch(project):
+    script = project.root / "config/experiments/start.sh"
+    script.write_text(
+        'setsid nohup python -m infersweep.launch.simulator --port "$1" >log 2>&1 &\n'
+    )
+    command = ["bash", {"file": "start.sh"}, "{port}"]
+    server = {"engine": "command", "model": "sim", "command": command, "detaches": True}
+    project.write(server=server, load=QUICK["load"] | {"tokenizer": "words"})
+    project.run(*RUN)
+    assert [record["requests"]["succeeded"] for record in project.records()] == [4]
+    assert project.processes() == []
+
+
+@pytest.mark.slow
+def test_a_search_gives_no_answer_from_an_invalid_probe(project):
+    search = {"over": "load.concurrency", "min": 8, "max": 16}  # more streams than requests
+    project.write(search=search, slo={"ttft_ms": {"p50": 60_000}})
+    assert "at 8: the probe is invalid" in project.run(*RUN, code=1)
+    assert project.files("searches") == {}
+    [probe] = project.files().values()
+
+    project.run(*RUN, "--redo", "invalid", code=1)
+    assert list(project.files().values()) != [probe]

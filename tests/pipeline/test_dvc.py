@@ -10,7 +10,6 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from support.clusters import slurm_cluster  # noqa: F401
 from support.project import QUICK, UNHURRIED, Project, eventually, new_project
 
 pytestmark = pytest.mark.slow

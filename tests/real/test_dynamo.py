@@ -66,7 +66,7 @@ def test_each_model_is_loaded_through_prefill_and_decode_workers_of_its_own(tmp_
             models=2, roles={"prefill": {}, "decode": {}}, speedup=10, ready_timeout_s=200
         ),
         "load": {"input_tokens": 200, "output_tokens": 8, "requests": 5},
-        "sweep": {"model": [{"load.model": f"model-{n}", "load.seed": n} for n in (1, 2)]},
+        "sweep": {"load.model": ["model-1", "model-2"]},
     }
 
     results = sweep(experiment, tmp_path)

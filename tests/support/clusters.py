@@ -161,7 +161,7 @@ def _busybox_root():
 
 
 @contextmanager
-def _running(kind):
+def running(kind):
     state = Path(tempfile.mkdtemp(prefix="is", dir="/tmp"))  # sockets need short paths
     try:
         with open_session(HOST, Allocation()) as session:
@@ -174,17 +174,17 @@ def _running(kind):
 
 @pytest.fixture(scope="session")
 def slurm_cluster():
-    with _running(SlurmCluster) as cluster:
+    with running(SlurmCluster) as cluster:
         yield cluster
 
 
 @pytest.fixture(scope="session")
 def ray_cluster():
-    with _running(RayCluster) as cluster:
+    with running(RayCluster) as cluster:
         yield cluster
 
 
 @pytest.fixture(scope="session")
 def docker_daemon():
-    with _running(DockerDaemon) as daemon:
+    with running(DockerDaemon) as daemon:
         yield daemon

@@ -99,8 +99,8 @@ class RayApi:
 
 
 def _token() -> str | None:
-    """Where Ray's own clients look, when the cluster asks for a token."""
-    if os.environ.get("RAY_AUTH_MODE") != "token":
+    """From where Ray's own clients look."""
+    if os.environ.get("RAY_AUTH_MODE") == "disabled":
         return None
     file = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
     return os.environ.get("RAY_AUTH_TOKEN") or (file.read_text().strip() if file.exists() else None)

@@ -8,7 +8,6 @@ import pytest
 
 from infersweep.launch.observers import gpu, node_gpus, tenants
 from infersweep.launch.process import Allocation, Node, Slot
-from support.clusters import slurm_cluster  # noqa: F401
 from support.pretend_gpus import Nvidia, pretend_machine
 from support.watching import series, started, wait_for, watch
 
@@ -202,7 +201,7 @@ def test_a_real_step_reads_the_cards_that_slurm_gave_the_job(
     tmp_path,
     machine,
     monkeypatch,
-    slurm_cluster,  # noqa: F811
+    slurm_cluster,
 ):
     def hold(*flags):
         slurm_cluster.run("salloc", "--no-shell", "--mem=100M", "--job-name=watched", *flags)

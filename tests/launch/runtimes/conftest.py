@@ -12,7 +12,6 @@ from pydantic import TypeAdapter
 from infersweep.config.runtime import Runtime
 from infersweep.launch.process import Allocation, Node, Process
 from infersweep.launch.runtimes import open_session
-from support.clusters import docker_daemon, ray_cluster, slurm_cluster  # noqa: F401
 
 
 @dataclass
@@ -109,26 +108,26 @@ def host(place_of):
 
 
 @pytest.fixture
-def busybox(docker_daemon, place_of, monkeypatch):  # noqa: F811
+def busybox(docker_daemon, place_of, monkeypatch):
     """A container with no Python in it."""
     monkeypatch.setenv("DOCKER_HOST", docker_daemon.env["DOCKER_HOST"])
     return place_of(kind="docker", image=docker_daemon.image, gpus="none")
 
 
 @pytest.fixture
-def docker(busybox, docker_daemon, place_of):  # noqa: F811
+def docker(busybox, docker_daemon, place_of):
     mounts = docker_daemon.python_mounts
     return place_of(kind="docker", image=docker_daemon.image, gpus="none", mounts=mounts)
 
 
 @pytest.fixture
-def real_srun(slurm_cluster):  # noqa: F811
+def real_srun(slurm_cluster):
     """Shell text that reaches the test cluster from outside its namespace."""
     return shlex.join(slurm_cluster.command(["/usr/bin/srun"]))
 
 
 @pytest.fixture
-def job(slurm_cluster, real_srun, on_path):  # noqa: F811
+def job(slurm_cluster, real_srun, on_path):
     """An allocation of two nodes. Another job holds GPU 0 of the second, so ours differ."""
     salloc = ("salloc", "--no-shell", "--mem=100M", "--job-name=held")
 

@@ -6,6 +6,7 @@ from support.experiments import settings
 from support.needs import MODEL
 
 
+@pytest.mark.isolated
 @pytest.mark.real("lm-eval", "llamacpp")
 def test_smollm_knows_most_capitals(tmp_path):
     files = sorted((FIXTURES / "capitals").iterdir())

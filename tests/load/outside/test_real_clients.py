@@ -16,6 +16,7 @@ OWN_FILES = {
     "sglang": "sglang-bench.jsonl",
     "aiperf": "aiperf/profile_export_aiperf.json",
 }
+pytestmark = pytest.mark.isolated
 EACH = [pytest.param(name, marks=pytest.mark.real(env)) for name, env in ENVS.items()]
 KEY = "dummy-key-123"
 LOAD = {"input_tokens": {"min": 20, "max": 40}, "output_tokens": 8, "concurrency": 3, "rounds": 4}

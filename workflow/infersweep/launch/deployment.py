@@ -60,6 +60,7 @@ class Deployment:
     ports: tuple[int, ...] = ()  # on the first node; each must be free beforehand
     outside_metrics_urls: Mapping[str, str] = field(default_factory=dict)  # of what we don't start
     fatal_lines: tuple[FatalLine, ...] = ()
+    answers_lone_request: bool = True  # False: it waits for a batch, so the probes alone decide
 
     @property
     def metrics_urls(self) -> dict[str, str]:

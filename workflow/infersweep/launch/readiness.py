@@ -49,6 +49,9 @@ class Readiness:
                         break
                     pending.pop(0)
                 else:
+                    if not self.deployment.answers_lone_request:
+                        self._ready.set()
+                        return
                     self.waiting_for = "the server"
                     status, text = self._generate(endpoint)
                     if _is_generation(status, text):

@@ -64,7 +64,8 @@ def main(path: Path) -> None:
             sys.exit(ExitCode.POINT_FAILED)
         threading.Thread(target=_end_with_driver, args=(order,), daemon=True).start()
     # Ray keeps jobs apart only by their GPUs.
-    if order.scheduler == "local" or (order.scheduler == "ray" and not order.block.needs.gpus):
+    holds_gpus = order.block.needs.gpus_per_node
+    if order.scheduler == "local" or (order.scheduler == "ray" and not holds_gpus):
         held = _wait_for_machine(events)
     BlockRun(order, events, keep_open=[] if held is None else [held]).run()
     events.tell("ended")

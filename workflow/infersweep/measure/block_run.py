@@ -8,11 +8,12 @@ from contextlib import closing, suppress
 from infersweep.analysis.slo import meets_slo
 from infersweep.errors import MeasurementError, UsageError
 from infersweep.launch.allocation import find_allocation
+from infersweep.launch.observation import ADVICE
 from infersweep.measure.events import EventLog, Kind, Streaks
 from infersweep.measure.launch_run import LaunchRun
 from infersweep.measure.order import Order
 from infersweep.measure.provenance import Recorder, now
-from infersweep.measure.search import highest_passing
+from infersweep.measure.search import INVALID_PROBE, highest_passing
 from infersweep.plan.targets import Target
 from infersweep.secrecy import scrub
 from infersweep.store.folder import CorruptRecordError, ExperimentFolder, read_record
@@ -102,7 +103,7 @@ class BlockRun:
         def passes(value: float) -> bool:
             probe = target.probe(value)
             try:
-                record = self.probed(probe, launch)
+                record = self.probed(probe, launch, redo_doubtful=target.name in self.order.redo)
             except MeasurementError as error:
                 if error.kind not in _OVERLOADED:
                     problem = f"at {value:g}: {error}"
@@ -133,10 +134,18 @@ class BlockRun:
         self.folder.publish(target.name, summary, target.shelf)
         self.tell("measured", target, best=best, over=target.search.over)
 
-    def probed(self, probe: Target, launch: LaunchRun) -> PointRecord:
-        if not self.is_stored(probe):
+    def probed(self, probe: Target, launch: LaunchRun, *, redo_doubtful: bool) -> PointRecord:
+        path = self.folder.result(probe.name)
+        if not self.is_stored(probe) or (redo_doubtful and _doubts(read_record(path, PointRecord))):
             self.measure(probe, launch, is_probe=True)
-        return read_record(self.folder.result(probe.name), PointRecord)
+        record = read_record(path, PointRecord)
+        if doubts := _doubts(record):
+            raise MeasurementError(
+                INVALID_PROBE,
+                f"the probe is invalid, so it can't tell whether the SLO is met. {doubts} "
+                "Then run with --redo invalid.",
+            )
+        return record
 
     def fail(self, target: Target, error: MeasurementError, launch: LaunchRun | None) -> None:
         secrets = self.recorder.secrets
@@ -156,3 +165,11 @@ class BlockRun:
 
     def tell(self, kind: Kind, target: Target, **details: object) -> None:
         self.events.tell(kind, target.title, name=target.name, **details)
+
+
+def _doubts(probe: PointRecord) -> str:
+    """Why it says nothing of the server's capacity. Failed requests do say something."""
+    findings = [finding for finding in probe.validity.findings if finding.code not in ADVICE]
+    if any(finding.code == "errors" for finding in findings):
+        return ""
+    return " ".join(f"{finding.code}: {finding.message}" for finding in findings)

@@ -90,4 +90,6 @@ def _launch_key(target: Target) -> Any:
         or wraps_server(settings.observe.profilers)
     )
     own = ENGINES[settings.server.engine].launch_key(settings)
-    return (target.variant, target.server_id, target.repeat, repr(own), alone and target.id)
+    # Clients get the same prompts, so on one server the second would find them in the cache.
+    shared = (target.variant, target.server_id, target.repeat, settings.load.client)
+    return (*shared, repr(own), alone and target.id)

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from infersweep.config.judging import Search
 
+INVALID_PROBE = "invalid_probe"  # the kind of failure of a search that met one
+
 
 def highest_passing(search: Search, passes: Callable[[float], bool]) -> float | None:
     """Assumes that whatever fails at some load fails at every higher one.

@@ -23,6 +23,13 @@ def templates_in(root: Path) -> Path | None:
     return folder if (folder := root / "config" / "templates").is_dir() else None
 
 
+def refuse_unused_templates(root: Path) -> None:
+    if folder := templates_in(root):
+        from infersweep.report.templating import check_templates
+
+        check_templates(folder)
+
+
 def write_reports(
     experiment: Experiment | None, results: Results, templates: Path | None, *, force: bool = False
 ) -> Path:

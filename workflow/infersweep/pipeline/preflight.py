@@ -104,7 +104,7 @@ def fetch_datasets(work: list[Work], console: Console) -> None:
         fetch(dataset, console)
 
 
-def prepare(work: list[Work], console: Console) -> None:
+def prepare(work: list[Work], scheduler: Scheduler, console: Console) -> None:
     """Downloads, builds and tokenises. Raises UsageError."""
     fetch_datasets(work, console)
     mistakes, built = Mistakes(), set[str]()
@@ -116,7 +116,7 @@ def prepare(work: list[Work], console: Console) -> None:
                 for _, runtime, _ in _programs(target):
                     if repr(runtime) not in built:
                         built.add(repr(runtime))
-                        runtimes.prepare_runtime(runtime, console.print)
+                        runtimes.prepare_runtime(runtime, console.print, scheduler)
                 clients[settings.load.client].prepare(settings.load, tokenizer_of(settings))
             except SettingError as error:
                 mistakes.add(located(error, target.written, each.experiment.file))

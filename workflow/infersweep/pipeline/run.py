@@ -31,6 +31,8 @@ from infersweep.store.results import Results
 
 # Relative and of plain characters, since these paths go through Snakemake's patterns and shells.
 ORDERS = Path(".snakemake/infersweep")
+# With nothing new to show, the table of a larger sweep isn't worth the wait.
+_MOST_POINTS_SHOWN_AGAIN = 500
 
 
 class Run:
@@ -77,7 +79,8 @@ class Run:
                 moved = work.results.folder.set_aside(path)
                 self.log.print(f"{path} is corrupt; moved to {moved}", style="yellow")
         if self.blocks:
-            preflight.prepare(self.work, self.log)
+            closing.refuse_unused_templates(self.request.site.root)
+            preflight.prepare(self.work, self.scheduler, self.log)
 
     def _overview(self, work: Work) -> str:
         name, total = work.experiment.name, len(work.experiment.targets)
@@ -161,7 +164,7 @@ class Run:
                 results = current_results(work.experiment, self.request)
             try:
                 report = self._write_reports(work, results)
-            except OSError as error:
+            except (OSError, UsageError) as error:
                 print_error(f"the report of {results.name} can't be written: {error}")
                 failed = True
                 continue
@@ -192,9 +195,10 @@ class Run:
 
     def _print_outcome(self, work: Work, results: Results) -> bool:
         """Returns whether a point that was asked for has no new result."""
-        from infersweep.report.console import print_results
+        if work.blocks or len(results.points) <= _MOST_POINTS_SHOWN_AGAIN:
+            from infersweep.report.console import print_results
 
-        print_results(results, self.out)
+            print_results(results, self.out)
         closing.print_warnings(results, self.out)
         only, tried = self.request.only, {target.name for target in work.targets}
         lacking = [

@@ -11,6 +11,7 @@ from infersweep.config.passthrough import as_text
 from infersweep.errors import UsageError
 from infersweep.measure.blocks import Block, blocks_of
 from infersweep.measure.fingerprints import fingerprints_here
+from infersweep.measure.search import INVALID_PROBE
 from infersweep.pipeline.request import Request
 from infersweep.plan.targets import Experiment, Target
 from infersweep.store.gather import gather
@@ -84,9 +85,10 @@ def _probes(target: Target, entry: AnyEntry) -> list[Target]:
 
 def _names(which: str, target: Target, entry: AnyEntry) -> bool:
     if which in _REDO_WORDS:
-        return {"all": True, "invalid": entry.status == "invalid", "stale": bool(entry.stale)}[
-            which
-        ]
+        invalid = entry.status == "invalid" or (
+            entry.failure and entry.failure.kind == INVALID_PROBE
+        )
+        return bool({"all": True, "invalid": invalid, "stale": entry.stale}[which])
     if "=" not in which:
         by_name = which.rpartition("/")[2].removesuffix(".json") == target.name
         return by_name or (len(which) >= _SHORTEST_ID and target.id.startswith(which))

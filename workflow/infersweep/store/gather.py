@@ -59,7 +59,8 @@ def gather_folder(path: Path) -> Results:
             ) from None
         refuse_newer(file, listing.schema_version)
     else:
-        found = {name: reader.read("points", name, PointRecord) for name in reader.names["points"]}
+        names = sorted(reader.names["points"])
+        found = {name: reader.read("points", name, PointRecord) for name in names}
         listing = inferred_listing({name: record for name, record in found.items() if record})
     return reader.results(listing, {}, {})
 

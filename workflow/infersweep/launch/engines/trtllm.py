@@ -73,7 +73,8 @@ class Trtllm(Engine):
             processes.append(_router(settings, where, layout))
         files[where.folder / "placement.yaml"] = as_yaml(_placement(layout))
         endpoint = Endpoint(layout.url, _model(server), _DIALECT, api_key(settings.load))
-        return layout.deployment(endpoint, processes, layout.health_probes(), files)
+        deployment = layout.deployment(endpoint, processes, layout.health_probes(), files)
+        return replace(deployment, answers_lone_request=server.mode != "gen_only")
 
 
 def _model(server: Server) -> str:

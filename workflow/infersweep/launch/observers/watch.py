@@ -38,7 +38,6 @@ class Watch:
         api_key: str | None = None,
         uses_gpus: bool = True,
         gpu_count: int | None = None,
-        launch_folder: Path | None = None,
     ) -> None:
         self._subject = Subject(
             observe, folder, handles, metrics_urls, allocation, api_key, uses_gpus, gpu_count

@@ -71,7 +71,8 @@ def _fields(raw: Any) -> dict[str, Any]:
         return {"messages": raw}
     if not isinstance(raw, dict):
         return {}
-    return raw["body"] if isinstance(raw.get("body"), dict) else raw  # OpenAI's batch files
+    # OpenAI's batch files have the request under `body`, and TensorRT-LLM's datasets under `input`.
+    return next((raw[key] for key in ("body", "input") if isinstance(raw.get(key), dict)), raw)
 
 
 def _messages(listed: list[Any]) -> list[tuple[str, str]]:

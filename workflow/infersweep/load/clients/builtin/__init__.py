@@ -28,7 +28,7 @@ _MANAGED_FIELDS = {
 class BuiltinClient(Client):
     def __init__(self) -> None:
         self._crew: Crew | None = None
-        self._history: ServerHistory | None = None
+        self._histories: dict[str | None, ServerHistory] = {}  # each model has its own cache
 
     def check(self, load: Load) -> None:
         for key in ("args", "env", "runtime", "script"):
@@ -64,8 +64,8 @@ class BuiltinClient(Client):
             # The workers start up while this is imported.
             from infersweep.load.clients.builtin.point import Point, ServerHistory
 
-            self._history = self._history or ServerHistory()
-            return Point(job, job.target, crew, self._history).measure()
+            history = self._histories.setdefault(job.load.model, ServerHistory())
+            return Point(job, job.target, crew, history).measure()
         except BaseException as error:
             crew.dismiss()
             if isinstance(error, SettingError):  # this node lacks what the driver had

@@ -39,10 +39,10 @@ _UNTIMED_STREAMS = 16  # for a warm-up where the load names no concurrency
 
 @dataclass
 class ServerHistory:
-    """What one launch's server has been sent."""
+    """What one model of one launch has been sent."""
 
     prompts: set[bytes] = field(default_factory=set)  # since its cache was last emptied
-    warmed: set[str] = field(default_factory=set)  # the models
+    is_warm: bool = False
 
 
 class Point:
@@ -108,10 +108,10 @@ class Point:
             self._facts["cache_reset"] = True
 
     def _warm_up(self) -> None:
-        warmup, model = self._load.warmup, self._shared["model"]
-        is_due = warmup.per == "point" or model not in self._history.warmed
+        warmup = self._load.warmup
+        is_due = warmup.per == "point" or not self._history.is_warm
         if is_due and warmup.count(self._load.concurrency):
-            self._history.warmed.add(model)
+            self._history.is_warm = True
             self._send_untimed(self._workload.warmup())
 
     def _send_untimed(self, conversations: Iterator[Conversation]) -> None:
