@@ -25,7 +25,7 @@ def test_ray_throughput_under_the_ray_profile(tmp_path, ray_cluster):
     experiment["variants"]["rocm"] = {"server.args.max-num-seqs": 2}
     experiment["sweep"] = {"model": {"smollm": {"server.model": MODEL}}}
     project = new_project(tmp_path / "project", ray_cluster)
-    project.variables["HF_HUB_OFFLINE"] = "1"
+    project.variables |= {"HF_HUB_OFFLINE": "1", "HF_HOME": HF_HOME}
     project.write(experiment)
 
     output = project.run("snakemake", "--profile", "ray")

@@ -8,7 +8,6 @@ from contextlib import closing, suppress
 from infersweep.analysis.slo import meets_slo
 from infersweep.errors import MeasurementError, UsageError
 from infersweep.launch.allocation import find_allocation
-from infersweep.launch.observation import ADVICE
 from infersweep.measure.events import EventLog, Kind, Streaks
 from infersweep.measure.launch_run import LaunchRun
 from infersweep.measure.order import Order
@@ -89,7 +88,7 @@ class BlockRun:
         if isinstance(record, PointRecord):
             details |= {
                 "valid": record.validity.valid,
-                "findings": [finding.code for finding in record.validity.findings],
+                "findings": [finding.code for finding in record.validity.faults],
                 "output_tokens_per_s": record.metrics.output_tokens_per_s,
                 "ttft_ms": record.metrics.ttft_ms.p50,
             }
@@ -169,7 +168,7 @@ class BlockRun:
 
 def _doubts(probe: PointRecord) -> str:
     """Why it says nothing of the server's capacity. Failed requests do say something."""
-    findings = [finding for finding in probe.validity.findings if finding.code not in ADVICE]
+    findings = probe.validity.faults
     if any(finding.code == "errors" for finding in findings):
         return ""
     return " ".join(f"{finding.code}: {finding.message}" for finding in findings)

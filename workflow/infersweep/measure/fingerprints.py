@@ -22,7 +22,7 @@ def fingerprints_here(targets: Iterable[Target]) -> dict[str, Fingerprint]:
     for server_id, server in servers.items():
         if not uses_this_machine(server):
             continue
-        if (key := repr((server.runtime, server.engine))) not in runtimes:
+        if (key := repr((server.runtime, server.engine, _search_paths(server)))) not in runtimes:
             runtimes[key] = _installed(server), local_image_digest(server.runtime)
         found[server_id] = _fingerprint(server, *runtimes[key])
     return found
@@ -32,11 +32,13 @@ def fingerprint_at_launch(server: Server, session: Session) -> Fingerprint:
     if not uses_this_machine(server):
         return Fingerprint()
     engine = ENGINES[server.engine]
-    version = _installed(server)
+    version, paths = _installed(server), _search_paths(server)
+    prefix = ("env", *paths) if paths else ()
     if not version and engine.package:
-        version = _last_line(session.output(("python3", "-c", _PRINT_VERSION, engine.package)))
+        probe = (*prefix, "python3", "-c", _PRINT_VERSION, engine.package)
+        version = _last_line(session.output(probe))
     if not version and engine.version_argv:
-        lines = (session.output(engine.version_argv) or "").splitlines()
+        lines = (session.output((*prefix, *engine.version_argv)) or "").splitlines()
         version = next(
             (line.partition(":")[2].strip() for line in lines if "version:" in line), None
         )
@@ -50,7 +52,14 @@ def uses_this_machine(server: Server) -> bool:
 
 def _installed(server: Server) -> str | None:
     package = ENGINES[server.engine].package
-    return installed_version(server.runtime, package) if package else None
+    if package and not _search_paths(server):
+        return installed_version(server.runtime, package)
+    return None
+
+
+def _search_paths(server: Server) -> list[str]:
+    """With these set, the engine may be another than its runtime's own."""
+    return [f"{name}={server.env[name]}" for name in ("PATH", "PYTHONPATH") if server.env.get(name)]
 
 
 def _fingerprint(server: Server, version: str | None, image_digest: str | None) -> Fingerprint:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from infersweep.errors import UsageError
-from infersweep.launch.observation import ADVICE
 from infersweep.pipeline.jobs import ClusterJob
 from infersweep.pipeline.ledger import Ledger
 from infersweep.pipeline.request import Request
@@ -88,7 +87,7 @@ def _cause(entry: AnyEntry) -> str | None:
     if entry.failure:
         return entry.failure.error
     if isinstance(entry, PointEntry) and entry.record and entry.status == "invalid":
-        findings = [f for f in entry.record.validity.findings if f.code not in ADVICE]
+        findings = entry.record.validity.faults
         return " ".join(f"{finding.code}: {finding.message}" for finding in findings)
     return None
 

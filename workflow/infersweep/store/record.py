@@ -14,6 +14,11 @@ class Validity(BaseModel):
     valid: bool
     findings: list[Finding]
 
+    @property
+    def faults(self) -> list[Finding]:
+        """The findings that make it invalid."""
+        return [finding for finding in self.findings if finding.code not in ADVICE]
+
     @classmethod
     def of(cls, findings: list[Finding]) -> "Validity":
         return cls(valid=all(finding.code in ADVICE for finding in findings), findings=findings)

@@ -33,21 +33,21 @@ def _count(text: str) -> int:
     raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
 
 
-# flag -> (type, default, meaning)
+# flag -> (type, default); docs/engines.md says what each means
 MODEL_FLAGS = {
-    "ttft-ms": (_amount, 20, "A fixed delay before a request may join the batch."),
-    "prefill-ms-per-token": (_amount, 0.02, "What each uncached prompt token adds to its step."),
-    "tpot-ms": (_amount, 5, "The time of one step, which gives each running request a token."),
-    "tpot-ms-per-seq": (_amount, 0.1, "What each running request adds to a step."),
-    "max-num-seqs": (_count, 64, "The batch's capacity; further requests queue."),
-    "max-model-len": (_count, 32768, "The longest prompt and reply together."),
-    "speedup": (_positive, 1, "Divides every time."),
-    "noise": (_amount, 0, "The relative spread of speed from one launch to the next."),
-    "seed": (int, None, "Fixes that noise."),
-    "startup-s": (_amount, 0, "How long loading the model takes."),
-    "reject-every": (_count, None, "Fault: answer 503 to every Nth request."),
-    "exit-after": (_count, None, "Fault: exit on receiving the request after the Nth."),
-    "hang-after": (_count, None, "Fault: answer no request after the Nth."),
+    "ttft-ms": (_amount, 20),
+    "prefill-ms-per-token": (_amount, 0.02),
+    "tpot-ms": (_amount, 5),
+    "tpot-ms-per-seq": (_amount, 0.1),
+    "max-num-seqs": (_count, 64),
+    "max-model-len": (_count, 32768),
+    "speedup": (_positive, 1),
+    "noise": (_amount, 0),
+    "seed": (int, None),
+    "startup-s": (_amount, 0),
+    "reject-every": (_count, None),
+    "exit-after": (_count, None),
+    "hang-after": (_count, None),
 }
 
 
@@ -61,9 +61,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--prefill", nargs="+", action="extend", default=[])
     parser.add_argument("--decode", nargs="+", action="extend", default=[])
     parser.add_argument("--prefix-cache", action=argparse.BooleanOptionalAction, default=True)
-    for name, (kind, default, meaning) in MODEL_FLAGS.items():
+    for name, (kind, default) in MODEL_FLAGS.items():
         spellings = dict.fromkeys((f"--{name}", f"--{name.replace('-', '_')}"))
-        parser.add_argument(*spellings, type=kind, default=default, help=meaning)  # type: ignore[arg-type]
+        parser.add_argument(*spellings, type=kind, default=default)  # type: ignore[arg-type]
     options, unknown = parser.parse_known_args(argv)
     if unknown:
         name = unknown[0].lstrip("-")
