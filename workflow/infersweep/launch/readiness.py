@@ -71,7 +71,7 @@ class Readiness:
 
     def _generate(self, endpoint: Endpoint) -> tuple[int, str]:
         """Either API will do: some servers have only one."""
-        asks = {
+        asks: dict[str, dict[str, Any]] = {
             "completions": {"prompt": "Hello"},
             "chat/completions": {"messages": [{"role": "user", "content": "Hello"}]},
         }

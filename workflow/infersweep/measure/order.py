@@ -90,4 +90,4 @@ def thaw(path: Path) -> Order:
 def _target(data: dict[str, Any]) -> Target:
     settings = PointSettings.model_validate(data["settings"])
     search = data["search"] and Search.model_validate(data["search"])
-    return Target(**data | {"settings": settings, "search": search})
+    return replace(Target(**data), settings=settings, search=search)

@@ -10,7 +10,6 @@ from infersweep import __version__
 from infersweep.analysis.gates import failed_gates
 from infersweep.disk import file_sha256, write_atomically
 from infersweep.measure.locks import WORK_FOLDER
-from infersweep.pipeline.selection import entries_of
 from infersweep.pipeline.terminal import counted
 from infersweep.plan.identity import digest
 from infersweep.plan.targets import Experiment
@@ -53,7 +52,7 @@ def write_reports(
 def _inputs(listing: str, results: Results, templates: Path | None) -> str:
     states = [
         (entry.status, entry.stale, (r := entry.record or entry.failure) and r.provenance.ended_at)
-        for entry in entries_of(results)
+        for entry in results.entries
     ]
     files = sorted(path for path in templates.rglob("*") if path.is_file()) if templates else []
     return digest([__version__, listing, states, [file_sha256(file) for file in files]])
@@ -68,7 +67,7 @@ def _stamp(inputs: str, results: Results) -> str:
 
 def print_warnings(results: Results, console: Console) -> None:
     """What a reader must not miss, even when nothing was measured."""
-    entries = list(entries_of(results))
+    entries = results.entries
     if stale := [entry for entry in entries if entry.stale]:
         console.print(
             f"{results.name}: {counted(len(stale), 'stale point')}: {stale[0].stale}. "

@@ -19,7 +19,7 @@ from infersweep.pipeline.driver import drive, scheduler_of
 from infersweep.pipeline.planning import plan
 from infersweep.pipeline.request import Request
 from infersweep.pipeline.run import Run
-from infersweep.pipeline.selection import current_results, entries_of, select
+from infersweep.pipeline.selection import current_results, select
 from infersweep.pipeline.terminal import counted, plain_console, print_error
 from infersweep.store.gather import experiment_folders
 
@@ -91,7 +91,7 @@ def check(request: Request) -> int:
     gated = [closing.gate_fails(results, console) for results in every]
     if planned.passed_over:
         raise UsageError("\n".join(planned.passed_over))
-    if lacking := sum(entry.record is None for results in every for entry in entries_of(results)):
+    if lacking := sum(entry.record is None for results in every for entry in results.entries):
         print_error(
             f"{counted(lacking, 'point')} failed; `infersweep status` gives the causes. The others "
             "are recorded, and `dvc push` saves them."

@@ -23,7 +23,7 @@ from infersweep.pipeline.planning import plan
 from infersweep.pipeline.progress import Progress
 from infersweep.pipeline.refresh import Refresher
 from infersweep.pipeline.request import Request
-from infersweep.pipeline.selection import Work, current_results, entries_of, select
+from infersweep.pipeline.selection import Work, current_results, select
 from infersweep.pipeline.terminal import counted, plain_console, print_error
 from infersweep.pipeline.watchdog import Watchdog
 from infersweep.store.folder import ExperimentFolder
@@ -203,7 +203,7 @@ class Run:
         only, tried = self.request.only, {target.name for target in work.targets}
         lacking = [
             entry
-            for entry in entries_of(results)
+            for entry in results.entries
             if only is None or (results.name, entry.name) in only
             if entry.record is None
             or (

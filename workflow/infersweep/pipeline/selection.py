@@ -1,6 +1,5 @@
 """Picks what a run measures: the missing targets, and those that `--redo` names."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from infersweep.config.base import identity_of
@@ -15,9 +14,8 @@ from infersweep.measure.search import INVALID_PROBE
 from infersweep.pipeline.request import Request
 from infersweep.plan.targets import Experiment, Target
 from infersweep.store.gather import gather
-from infersweep.store.results import AccuracyEntry, PointEntry, Results, SearchEntry
+from infersweep.store.results import AnyEntry, Results, SearchEntry
 
-AnyEntry = PointEntry | SearchEntry | AccuracyEntry
 _REDO_WORDS = ("all", "invalid", "stale")
 _SHORTEST_ID = 6
 
@@ -36,12 +34,6 @@ class Work:
         return [target for block in self.blocks for target in block.targets]
 
 
-def entries_of(results: Results) -> Iterator[AnyEntry]:
-    yield from results.points
-    yield from results.searches
-    yield from results.accuracy
-
-
 def current_results(experiment: Experiment, request: Request) -> Results:
     return gather(experiment, request.results, fingerprints_here(experiment.targets))
 
@@ -51,7 +43,7 @@ def select(experiments: tuple[Experiment, ...], request: Request, scheduler: str
     work = []
     for experiment in experiments:
         results = current_results(experiment, request)
-        entries = {entry.name: entry for entry in entries_of(results)}
+        entries = {entry.name: entry for entry in results.entries}
         wanted: list[Target] = []
         redo: set[str] = set()
         for target in experiment.targets:

@@ -85,8 +85,8 @@ def lacks(blocks: list[Block]) -> list[str]:
     except UsageError as error:
         return [str(error)]
     nodes: dict[str | None, set[str]] = {}
-    for partition, node in (line.split("|") for line in listed):
-        for name in (partition.rstrip("*"), *[None] * partition.endswith("*")):
+    for starred, node in (line.split("|") for line in listed):
+        for name in (starred.rstrip("*"), *[None] * starred.endswith("*")):
             nodes.setdefault(name, set()).add(node)
     found = []
     for block in blocks:

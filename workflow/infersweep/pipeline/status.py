@@ -8,11 +8,10 @@ from infersweep.errors import UsageError
 from infersweep.pipeline.jobs import ClusterJob
 from infersweep.pipeline.ledger import Ledger
 from infersweep.pipeline.request import Request
-from infersweep.pipeline.selection import AnyEntry, entries_of
 from infersweep.pipeline.sources import read_sources
 from infersweep.plan.targets import Experiment, title_of
 from infersweep.store.changes import Explainer
-from infersweep.store.results import PointEntry, Results
+from infersweep.store.results import AnyEntry, PointEntry, Results
 
 # `done` includes the invalid and stale points, and `failed` the skipped ones.
 COUNTS = ("total", "done", "missing", "failed", "skipped", "invalid", "stale")
@@ -51,7 +50,7 @@ def _experiment(
     targets = {target.name: target for target in experiment.targets} if experiment else {}
     explainer = None
     points = []
-    for entry in entries_of(results):
+    for entry in results.entries:
         why = _cause(entry)
         if job := entry.record is None and job_of.get(f"{results.name}/{entry.name}"):
             why = f"{_state(job)} in {job.scheduler} job {job.id}"

@@ -21,7 +21,7 @@ _MOST_CHANGES = 4
 class Explainer:
     def __init__(self, results: Results) -> None:
         self.results = results
-        entries = (*results.points, *results.searches, *results.accuracy)
+        entries = results.entries
         named = {entry.name for entry in entries}
         stored = [entry for entry in entries if entry.record]
         self.measured = {(path, v) for entry in stored for path, v in entry.labels.items()}

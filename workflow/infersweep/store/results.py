@@ -1,7 +1,7 @@
 """An experiment's results, gathered for analysis."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -44,6 +44,9 @@ class AccuracyEntry(Entry):
     record: AccuracyRecord | None = None
 
 
+AnyEntry = PointEntry | SearchEntry | AccuracyEntry
+
+
 @dataclass(frozen=True)
 class Results:
     name: str
@@ -54,4 +57,8 @@ class Results:
     points: tuple[PointEntry, ...]
     searches: tuple[SearchEntry, ...] = ()
     accuracy: tuple[AccuracyEntry, ...] = ()
-    corrupt: tuple[Path, ...] = field(default=())  # counted as missing
+    corrupt: tuple[Path, ...] = ()  # counted as missing
+
+    @property
+    def entries(self) -> tuple[AnyEntry, ...]:
+        return (*self.points, *self.searches, *self.accuracy)
