@@ -315,6 +315,7 @@ def test_a_trace_is_replayed_at_its_own_times(send, tmp_path):
         ({"replay": True}, "load.replay"),
         ({"replay_speed": 2}, "load.replay_speed"),
         ({"burstiness": 2}, "load.burstiness"),
+        ({"arrival": "constant"}, "load.arrival"),
         ({"prefix_tokens": 8}, "load.prefix_tokens"),
         ({"verbatim": True}, "load.verbatim"),
         ({"prefix_cache": "warm", "duration_s": 1}, "load.prefix_cache"),

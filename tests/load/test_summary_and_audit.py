@@ -86,12 +86,30 @@ def late(by, count=20):
 RATE = {"rate": 2, "requests": 20}
 ONE_FAILURE = [*one_stream(19), request(9.5, error="timeout")]
 HICCUP = [*one_stream(19), request(9.5, client_lag_ms=200)]
+EOS_FOR_EVER = [request(n / 2, last_token_s=n / 2 + 0.06, chunk_gaps_ms=[10.0]) for n in range(20)]
+NO_TEXT = {"first_token_s": None, "last_token_s": None, "chunk_gaps_ms": []}
 CASES = {
     "healthy": (one_stream(), {}, set()),
     "errors": (ONE_FAILURE, {}, {"errors"}),
     "errors allowed": (ONE_FAILURE, {"max_error_rate": 0.05}, set()),
     "short": (one_stream(output_tokens=10), {}, {"short_outputs"}),
     "short allowed": (one_stream(output_tokens=10), {"ignore_eos": False}, set()),
+    "tokens without text": (EOS_FOR_EVER, {}, {"short_outputs"}),
+    "one chunk of text": (
+        [request(n / 2, last_token_s=n / 2 + 0.05, chunk_gaps_ms=[]) for n in range(20)],
+        {},
+        {"short_outputs"},
+    ),
+    "a slow close": (
+        [row | {"output_tokens": 2, "asked_output_tokens": 2} for row in EOS_FOR_EVER],
+        {},
+        set(),
+    ),
+    "replies without text": (
+        [*one_stream(15), *(request(n / 2, **NO_TEXT) for n in range(15, 20))],
+        {},
+        {"few_samples"},
+    ),
     "estimated at the limit": (
         one_stream(output_tokens=35, tokens_estimated=True, finish_reason="length"),
         {},

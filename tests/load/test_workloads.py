@@ -140,6 +140,9 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, monkeypatch, way):
     assert as_written(tmp_path / "data") == {("naïve 中", 3), ("b ] c", 2)}
 
 
+TIGHT = {"output_tokens": 2, "max_context_tokens": 4}
+
+
 @pytest.mark.parametrize(
     ("content", "keys", "message"),
     [
@@ -149,7 +152,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, monkeypatch, way):
         (b'[{"prompt": "a"},', {}, "cut short"),
         (b'{"prompt": "caf\xe9"}', {}, "not UTF-8"),
         (b'["a", "b"]', {}, "load.output_tokens: no row"),
-        (b'["a b c"]', {"output_tokens": 2, "max_context_tokens": 4}, "the shortest has 5"),
+        (b'["a b c"]', {**TIGHT, "verbatim": True}, "the shortest has 5"),
+        (b'["a b c"]', TIGHT, "the shortest has 8"),
         (b'["a"]', {"output_tokens": 2, "replay": True}, "needs a Mooncake trace"),
         (b'{"input_length": 5, "output_length": 1}', {"replay": True}, "no `timestamp`"),
         (b'{"input_length": 5, "output_length": 1}', {"input_tokens": 4}, "decides the prompts"),
@@ -159,6 +163,12 @@ def test_an_unusable_dataset_is_refused(tmp_path, content, keys, message):
     (tmp_path / "data").write_bytes(content)
     with pytest.raises(SettingError, match=message):
         Workload(load_of(dataset=tmp_path / "data", **keys), "words")
+
+
+def test_the_context_limit_holds_for_a_prompt_as_it_is_sent(tmp_path):
+    file = jsonl(tmp_path / "rows.jsonl", ["word " * count for count in range(1, 21)])
+    got = drawn(dataset=file, output_tokens=5, prefix_tokens=2, max_context_tokens=20, requests=20)
+    assert max(map(len, words(got))) == 15
 
 
 def test_a_dataset_is_read_once_and_again_only_if_its_cache_is_damaged(questions, monkeypatch):

@@ -54,6 +54,7 @@ def test_the_examples_ask_only_for_what_their_client_can_do(example, client):
         ("aiperf", {"script": "old.py"}, "script"),
         ("aiperf", {"args": {"isl": 5}}, "args.isl"),
         ("aiperf", {"extra_body": {"max_tokens": 5}}, "extra_body.max_tokens"),
+        ("vllm-bench", {"extra_body": {"temperature": None}}, "extra_body.temperature"),
         ("vllm-bench", {"stream": False}, "stream"),
         ("vllm-bench", {"duration_s": 5}, "duration_s"),
         ("vllm-bench", {"args": {"random_range_ratio": 0.5}}, "args.random_range_ratio"),

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from infersweep.errors import MeasurementError, SettingError
+from infersweep.errors import MeasurementError
 from infersweep.launch.endpoint import Dialect, Endpoint
 from infersweep.load.clients import CLIENTS
 from infersweep.load.clients.call import Call, Prompt
@@ -15,6 +15,7 @@ from infersweep.load.clients.replies import as_samples, failure
 from infersweep.load.samples import read_samples
 from infersweep.load.summary import summarize
 from support.clients import FIXTURES, host_session, job, stand_in
+from support.loads import jsonl, sharegpt
 
 NOWHERE = Endpoint("http://127.0.0.1:9", "m")
 VLLM = {"client": "vllm-bench", "input_tokens": 32, "output_tokens": 8, "warmup": 0}
@@ -126,21 +127,39 @@ def test_aiperfs_itl_is_not_taken_for_ours(tmp_path):
     assert as_samples(replies, 0.3)["error"].to_pylist() == ["timeout"]
 
 
+@pytest.mark.parametrize(("counted", "errors"), [(1, [None, "truncated"]), (0, [None, None])])
+def test_an_aiperf_reply_that_lacks_the_usage_of_the_others_was_cut_off(tmp_path, counted, errors):
+    whole = json.loads((FIXTURES / "aiperf_record.jsonl").read_bytes())
+    figures = {name: item for name, item in whole["metrics"].items() if "usage" not in name}
+    (tmp_path / "aiperf").mkdir()
+    records = [whole] * counted + [whole | {"metrics": figures}] * (2 - counted)
+    jsonl(tmp_path / "aiperf" / "profile_export.jsonl", records)
+    call = Call.of(job(NOWHERE, tmp_path, {"client": "aiperf"}))
+    replies = CLIENTS["aiperf"]().read(call, [Prompt("", 128, 64)]).replies
+    assert [reply.error for reply in replies] == errors
+
+
 def test_sglang_never_credits_the_length_that_was_asked(tmp_path):
-    sent = {"sent_s": 5, "ended_s": 6, "asked": [9, 512], "counted": [9, 512], "success": True}
+    sent = {"sent_s": 5, "ended_s": 6, "asked": [9, 512], "success": True}
     sent |= {"error": "", "ttft": 0.1, "itl": [0.2, 0.2], "latency": 0.9}
     records = [
         {**sent, "finish_reason": "stop", "usage": {"prompt_tokens": 9, "completion_tokens": 5}},
         {**sent, "finish_reason": "stop", "retokenized": 3},
         {**sent, "retokenized": 3},
+        {**sent, "ttft": 0, "itl": [], "usage": {"prompt_tokens": 9, "completion_tokens": 1}},
+        {**sent, "ttft": 0, "itl": [], "retokenized": 0},
     ]
     (tmp_path / "sglang-requests.jsonl").write_text("\n".join(map(json.dumps, records)))
     call = Call.of(job(NOWHERE, tmp_path, {"client": "sglang"}))
     samples = as_samples(CLIENTS["sglang"]().read(call, []).replies, 600).to_pydict()
-    assert samples["output_tokens"] == [5, 3, None]
+    assert samples["output_tokens"] == [5, 3, None, 1, None]
     assert samples["tokens_estimated"][:2] == [False, True]
-    assert samples["error"] == [None, None, "truncated"]
+    assert samples["error"] == [None, None, "truncated", None, "empty"]
+    assert samples["first_token_s"][3] is None
     assert samples["last_token_s"][0] == pytest.approx(0.5)  # not at [DONE]
+    call = Call.of(job(NOWHERE, tmp_path, {"client": "sglang", "stream": False}))
+    whole = CLIENTS["sglang"]().read(call, []).replies[1]
+    assert (whole.output_tokens, whole.tokens_estimated) == (3, True)
 
 
 @pytest.mark.parametrize(
@@ -170,8 +189,8 @@ def test_trtllm_reads_its_own_dataset_format(tmp_path, session, trtllm):
     assert (got.metrics.duration_s, got.metrics.output_tokens_per_s) == (2, 145)
     assert got.metrics.tpot_ms.mean == pytest.approx(10)
     file.write_text(row(5) + '\n{"input": {"messages": []}}')
-    with pytest.raises(SettingError, match="row 2"):
-        CLIENTS["trtllm"]().prepare(job(NOWHERE, tmp_path, load).load, "words")
+    got = run(job(NOWHERE, tmp_path, {**load, "requests": 1}, session=session))
+    assert (got.metrics.input_tokens, got.workload["rows_skipped"]) == (5, 1)
 
 
 def test_trtllm_without_streaming_has_only_whole_latencies(tmp_path, session, trtllm):
@@ -197,10 +216,13 @@ def test_a_launchs_one_warm_up_has_its_own_lengths_and_prompts(tmp_path, session
 
 
 def test_a_warm_cache_is_sent_each_prompt_first(tmp_path, session, trtllm, server):
-    load = {**trtllm, "prefix_cache": "warm", "warmup": 0}
+    rows = [sharegpt("system: be brief", f"human: what is q{n}", "gpt: a b") for n in range(10)]
+    chat = {"dataset": jsonl(tmp_path / "rows.jsonl", rows), "endpoint": "chat"}
+    load = {**trtllm, **chat, "prefix_cache": "warm", "warmup": 0}
     got = run(job(Endpoint(server.url, "m"), tmp_path, load, session=session))
     assert sorted(server.prompts) == sorted(measured_prompts(tmp_path))
     assert got.findings == []
+    assert "total_tokens_per_s" in got.workload["unlike_metrics"]
 
 
 @pytest.mark.parametrize(("reset", "codes"), [("/reset", []), (None, ["warm_cache"])])
@@ -211,3 +233,18 @@ def test_prompts_sent_again_need_an_emptied_cache(tmp_path, session, trtllm, ser
     run(point, client)
     assert [finding.code for finding in run(point, client).findings] == codes
     assert server.resets == bool(reset)
+
+
+def test_each_served_model_has_its_own_cache(tmp_path, session, trtllm):
+    client = CLIENTS["trtllm"]()
+    for model in ("first", "second"):
+        point = job(NOWHERE, tmp_path, {**trtllm, "model": model, "warmup": 0}, session=session)
+        assert run(point, client).findings == []
+
+
+def test_a_trace_may_repeat_itself_but_not_an_earlier_point(tmp_path, session, trtllm):
+    rows = [{"input_length": 16, "output_length": 2, "hash_ids": [0]}] * 10
+    load = {**trtllm, "dataset": jsonl(tmp_path / "trace.jsonl", rows), "warmup": 0}
+    point, client = job(NOWHERE, tmp_path, load, session=session), CLIENTS["trtllm"]()
+    assert run(point, client).findings == []
+    assert [finding.code for finding in run(point, client).findings] == ["warm_cache"]

@@ -19,10 +19,10 @@ print({printed!r})
 open(sys.argv[sys.argv.index("--output-json") + 1], "w").write({json.dumps(figures)!r})"""
 
 
-def measure(folder, monkeypatch, vllm, **load):
+def measure(folder, monkeypatch, vllm, engine=ENGINE, **load):
     stand_in(folder, monkeypatch, "vllm", vllm)
     with host_session() as session:
-        return CLIENTS["offline"]().run(job(ENGINE, folder, {**LOAD, **load}, session=session))
+        return CLIENTS["offline"]().run(job(engine, folder, {**LOAD, **load}, session=session))
 
 
 def argv(folder, **load):
@@ -64,6 +64,12 @@ def test_the_old_scripts_counts_are_called_estimates(tmp_path, monkeypatch, prin
     script.write_text(reporting(160, printed))
     got = measure(tmp_path, monkeypatch, "exit(1)", script=script)
     assert (got.metrics.input_tokens, got.metrics.output_tokens) == (128, 32)
+    assert [finding.code for finding in got.findings] == ["tokens_estimated"]
+
+
+def test_the_async_engines_counts_are_estimates_wherever_it_is_turned_on(tmp_path, monkeypatch):
+    engine = OfflineEngine((*ENGINE.flags, "--async-engine"), {})
+    got = measure(tmp_path, monkeypatch, reporting(160, "Total num output tokens:  32"), engine)
     assert [finding.code for finding in got.findings] == ["tokens_estimated"]
 
 

@@ -9,6 +9,7 @@ from infersweep.launch.endpoint import Dialect, Endpoint
 from infersweep.load.clients import CLIENTS
 from support.clients import job, noting_server, real_llamacpp, real_session
 from support.needs import MODEL
+from support.sim import running_sim
 
 ENVS = {"vllm-bench": "vllm-client", "sglang": "sglang-client", "aiperf": "aiperf"}
 OWN_FILES = {
@@ -93,6 +94,15 @@ def test_without_streaming_there_is_no_ttft(name, server, tmp_path):
     got = measure(name, Endpoint(server.url, "m"), tmp_path, {**LOAD, "stream": False})
     assert (got.metrics.ttft_ms.mean, got.metrics.output_tokens) == (None, 96)
     assert got.metrics.e2e_ms.p50 >= 100
+
+
+@pytest.mark.real("sglang-client")
+def test_sglang_reads_the_usage_of_a_chat_reply_that_is_not_streamed(tmp_path):
+    load = {**LOAD, "stream": False, "endpoint": "chat"}
+    with running_sim() as url:
+        got = measure("sglang", Endpoint(url, "sim"), tmp_path, load)
+    assert got.metrics.output_tokens == 96
+    assert "tokens_estimated" not in {finding.code for finding in got.findings}
 
 
 @pytest.mark.real("aiperf")

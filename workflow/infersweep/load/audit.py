@@ -12,12 +12,15 @@ from numpy.typing import NDArray
 
 from infersweep.config.load import Load
 from infersweep.launch.observation import Finding
+from infersweep.load.findings import as_findings
 from infersweep.load.measurement import Distribution, Metrics, Requests
-from infersweep.load.samples import numbers, succeeded
+from infersweep.load.samples import Floats, numbers, succeeded
 from infersweep.load.summary import commonest_error, sending_rate
 
 ENOUGH_SAMPLES = 10
 SHORTFALL_SHARE = 0.02
+TEXTLESS_SHARE = 0.1
+TEXTLESS_FLOOR_GAPS = 4  # a reply may well end on a few tokens without text
 DRIFT_SHARE = 0.02
 DRIFT_FLOOR_TOKENS = 1
 CACHED_SHARE = 0.1
@@ -28,6 +31,10 @@ MEDIAN_LAG_FLOOR_MS = 5
 MEAN_LAG_FLOOR_MS = 20  # higher, since one scheduling hiccup moves a mean
 LAG_SHARE = 0.1
 HARMLESS_LAG_SHARE = 0.25  # for a mean, and for lag that the times themselves don't hold
+_TEXTLESS_REMEDY = (
+    "Have special tokens sent, with load.extra_body: {skip_special_tokens: false} for vLLM and "
+    "SGLang, or set load.ignore_eos: false."
+)
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class _Point:
     good: NDArray[np.bool_]
     kernel_clock: bool
 
-    def column(self, name: str) -> NDArray[np.float64]:
+    def column(self, name: str) -> Floats:
         return numbers(self.samples, name)
 
     @property
@@ -57,18 +64,19 @@ def audit(
 ) -> list[Finding]:
     """`kernel_clock`: replies were timed as they arrived, however late the client read them."""
     point = _Point(load, samples, requests, metrics, succeeded(samples), kernel_clock)
-    checks = {
-        "errors": _errors,
-        "short_outputs": _short_outputs,
-        "prompt_length": _prompt_length,
-        "client_saturated": _client_saturated,
-        "load_not_reached": _rate_missed if load.rate or load.replay else _concurrency_missed,
-        "warm_cache": _warm_cache,
-        "tokens_estimated": _tokens_estimated,
-        "few_samples": _few_samples,
-    }
-    found = {code: check(point) for code, check in checks.items()}
-    return [Finding(code=code, message=message) for code, message in found.items() if message]
+    load_missed = _rate_missed if load.rate or load.replay else _concurrency_missed
+    return as_findings(
+        {
+            "errors": _errors(point),
+            "short_outputs": _short_outputs(point) or _text_ended_early(point),
+            "prompt_length": _prompt_length(point),
+            "client_saturated": _client_saturated(point),
+            "load_not_reached": load_missed(point),
+            "warm_cache": _warm_cache(point),
+            "tokens_estimated": _tokens_estimated(point),
+            "few_samples": _few_samples(point) or _textless_replies(point),
+        }
+    )
 
 
 def _errors(point: _Point) -> str | None:
@@ -97,6 +105,26 @@ def _short_outputs(point: _Point) -> str | None:
         f"Replies averaged {got.mean():.1f} tokens where {asked.mean():.1f} were asked. Either "
         "prompt and output overflow the server's context, or it doesn't honour ignore_eos. "
         "Raise its context length, or set load.ignore_eos: false to accept shorter replies."
+    )
+
+
+def _text_ended_early(point: _Point) -> str | None:
+    """Past its EOS a model may give only special tokens, which count but have no text to time."""
+    first, last, ended = map(point.column, ("first_token_s", "last_token_s", "ended_s"))
+    gap_s = (point.metrics.itl_ms.mean or 0) / 1e3
+    known = point.good & np.isfinite(ended - first)
+    late = known & (ended - last > max(LATE_FLOOR_MS / 1e3, TEXTLESS_FLOOR_GAPS * gap_s))
+    textless_s = 0.0
+    for row in np.flatnonzero(late).tolist():
+        gaps, tokens = point.samples["chunk_gaps_ms"][row], point.samples["output_tokens"][row]
+        # A server may only be slow to close, so count what tokens without a chunk can explain.
+        if gaps.is_valid and (unseen := (tokens.as_py() or 0) - len(gaps) - 1) > 0:
+            textless_s += min(ended[row] - last[row], unseen * gap_s or math.inf)
+    if textless_s <= TEXTLESS_SHARE * (whole_s := (ended - first)[known].sum()):
+        return None
+    return (
+        f"The replies had no more text for the last {textless_s / whole_s:.0%} of their "
+        f"generation, so TPOT and end-to-end latency are too low. {_TEXTLESS_REMEDY}"
     )
 
 
@@ -230,3 +258,13 @@ def _few_samples(point: _Point) -> str | None:
     if (count := int(point.good.sum())) >= ENOUGH_SAMPLES:
         return None
     return f"Only {count} requests succeeded, so the percentiles say little. Send more requests."
+
+
+def _textless_replies(point: _Point) -> str | None:
+    textless = np.isfinite(point.column("ended_s")) & np.isnan(point.column("last_token_s"))
+    if (count := int(textless[point.good].sum())) <= TEXTLESS_SHARE * point.good.sum():
+        return None
+    return (
+        f"{count} of {point.good.sum()} replies had tokens but no text, so the latencies leave "
+        f"them out. {_TEXTLESS_REMEDY}"
+    )

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from infersweep.load.measurement import SAMPLES_FILE
 
+Floats = NDArray[np.float64]
+
 # Times are seconds from the start of the measurement. What a client didn't see is null.
 SCHEMA = pa.schema(
     [
@@ -54,12 +56,27 @@ def read_samples(folder: Path, columns: list[str] | None = None) -> pa.Table | N
     return pq.ParquetFile(path).read(columns=columns, use_threads=False) if path.exists() else None
 
 
-def numbers(samples: pa.Table, column: str) -> NDArray[np.float64]:
+def numbers(samples: pa.Table, name: str) -> Floats:
     """A column of numbers or switches, with NaN for what is null or absent."""
-    if column not in samples.column_names:
+    if name not in samples.column_names or (column := samples[name]).null_count == len(column):
         return np.full(samples.num_rows, np.nan)
-    return np.array(samples[column].to_pylist(), dtype=np.float64)
+    if column.null_count or pa.types.is_boolean(column.type):
+        return np.array(column.to_pylist(), dtype=np.float64)
+    # `to_numpy` would import pandas.
+    return np.concatenate([np.from_dlpack(chunk) for chunk in column.chunks], dtype=np.float64)
 
 
 def succeeded(samples: pa.Table) -> NDArray[np.bool_]:
-    return np.array([error is None for error in samples["error"].to_pylist()], dtype=np.bool_)
+    errors = samples["error"]
+    if errors.null_count == len(errors):
+        return np.ones(len(errors), np.bool_)
+    return np.array([error is None for error in errors.to_pylist()], dtype=np.bool_)
+
+
+def latencies_ms(sent: Floats, first: Floats, last: Floats, tokens: Floats) -> dict[str, Floats]:
+    """Each request's, from when it was sent, when its first and last text came, and its tokens."""
+    return {
+        "ttft_ms": (first - sent) * 1e3,
+        "tpot_ms": (last - first) * 1e3 / np.where(tokens > 1, tokens - 1, np.nan),
+        "e2e_ms": (last - sent) * 1e3,
+    }

@@ -9,11 +9,14 @@ from numpy.typing import NDArray
 
 from infersweep.errors import MeasurementError
 from infersweep.load.measurement import Distribution, Metrics, Requests
-from infersweep.load.samples import numbers, succeeded
+from infersweep.load.samples import Floats, latencies_ms, numbers, succeeded
 
 
-def summarize(samples: pa.Table) -> tuple[Requests, Metrics]:
-    """Raises MeasurementError when no request succeeded."""
+def summarize(samples: pa.Table, duration_s: float | None = None) -> tuple[Requests, Metrics]:
+    """Raises MeasurementError when no request succeeded.
+
+    `duration_s` is for samples that don't say when they were sent.
+    """
     good = succeeded(samples)
     errors = Counter(kind for kind in samples["error"].to_pylist() if kind is not None)
     if not good.any():
@@ -25,12 +28,12 @@ def summarize(samples: pa.Table) -> tuple[Requests, Metrics]:
         errors=dict(errors.most_common()),
     )
 
-    def of_good(column: str) -> NDArray[np.float64]:
+    def of_good(column: str) -> Floats:
         return numbers(samples, column)[good]
 
-    sent, first, last = of_good("sent_s"), of_good("first_token_s"), of_good("last_token_s")
-    output = of_good("output_tokens")
-    duration = _duration(samples)
+    sent, output = of_good("sent_s"), of_good("output_tokens")
+    latencies = latencies_ms(sent, of_good("first_token_s"), of_good("last_token_s"), output)
+    duration = duration_s or _duration(samples)
     input_tokens, output_tokens = _total(of_good("input_tokens")), _total(output)
     both = None if input_tokens is None or output_tokens is None else input_tokens + output_tokens
     send_lag = numbers(samples, "sent_s") - numbers(samples, "scheduled_s")
@@ -45,10 +48,10 @@ def summarize(samples: pa.Table) -> tuple[Requests, Metrics]:
         requests_per_s=per_second(requests.succeeded),
         output_tokens_per_s=per_second(output_tokens),
         total_tokens_per_s=per_second(both),
-        ttft_ms=distribution((first - sent) * 1e3),
-        tpot_ms=distribution((last - first) * 1e3 / np.where(output > 1, output - 1, np.nan)),
+        ttft_ms=distribution(latencies["ttft_ms"]),
+        tpot_ms=distribution(latencies["tpot_ms"]),
         itl_ms=_of_known(_chunk_gaps(samples, good)),
-        e2e_ms=distribution((last - sent) * 1e3),
+        e2e_ms=distribution(latencies["e2e_ms"]),
         first_answer_ms=distribution((of_good("first_answer_s") - sent) * 1e3),
         send_lag_ms=distribution(send_lag * 1e3),
         client_lag_ms=distribution(of_good("client_lag_ms")),
@@ -56,7 +59,7 @@ def summarize(samples: pa.Table) -> tuple[Requests, Metrics]:
     )
 
 
-def distribution(values: NDArray[np.float64]) -> Distribution:
+def distribution(values: Floats) -> Distribution:
     """NaN stands for a value that was not measured, and is left out."""
     return _of_known(values[np.isfinite(values)])
 
@@ -107,7 +110,7 @@ def _duration(samples: pa.Table) -> float | None:
     return float(np.nanmax(ended) - np.nanmin(sent))
 
 
-def _total(counts: NDArray[np.float64]) -> int | None:
+def _total(counts: Floats) -> int | None:
     """None if any count is unknown: the sum of the others would pass for the whole."""
     return None if np.isnan(counts).any() else int(counts.sum())
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from infersweep.config.passthrough import as_text
@@ -118,9 +119,18 @@ class AiperfClient(OutsideClient):
                     prompt = prompts[int(about["conversation_id"])]
                     replies.append(_reply(record, prompt, origin_ns))
         replies.sort(key=lambda reply: reply.sent_s)
+        if any(reply.output_tokens for reply in replies):
+            replies = list(map(_failed_without_usage, replies))
         sends_minimum = "min_tokens" in self.prompt_row(call, 0, prompts[0])["extra"]
         notes = {"token_counts": "the server's usage", "min_tokens_sent": sends_minimum}
         return Report(replies, notes=notes)
+
+
+def _failed_without_usage(reply: Reply) -> Reply:
+    """Usage comes last, and aiperf takes a stream that was closed before then for a whole one."""
+    if reply.error or reply.output_tokens is not None:
+        return reply
+    return replace(reply, error="truncated", error_message="the reply ended before its usage")
 
 
 def _reply(record: dict[str, Any], prompt: Prompt, origin_ns: int) -> Reply:

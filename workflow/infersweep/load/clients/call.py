@@ -1,6 +1,5 @@
 """What an outside client's command is made from."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from infersweep.config.passthrough import as_plain
 from infersweep.launch.endpoint import Endpoint
 from infersweep.load.client import LoadJob
 from infersweep.load.clients.flags import seed_of
+from infersweep.load.workloads.checks import planned_requests
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +55,7 @@ class Call:
 
     @property
     def requests(self) -> int | None:
-        """None if the server's speed decides."""
-        load = self.load
-        if load.rate and load.duration_s:
-            return max(1, math.ceil(round(load.rate * load.duration_s, 9)))
-        return load.request_count
+        return planned_requests(self.load)
 
     @property
     def body(self) -> dict[str, Any]:

@@ -1,26 +1,23 @@
 """vLLM's offline benchmark, which loads the engine into its own process."""
 
 import json
-import re
-from dataclasses import dataclass
 from typing import Any
 
 from infersweep.config.load import Load, Warmup
 from infersweep.config.passthrough import as_flags, refuse_managed
 from infersweep.errors import SettingError
 from infersweep.launch.endpoint import OfflineEngine
-from infersweep.launch.observation import Finding
 from infersweep.launch.process import Process
 from infersweep.load.client import Client, LoadJob
 from infersweep.load.clients.flags import managed, option, refuse_keys, seed_of
-from infersweep.load.clients.running import QUIET, Finished, Marks, package_version, run_to_end
+from infersweep.load.clients.offline_totals import Totals, check_totals, read_totals
+from infersweep.load.clients.running import QUIET, Marks, package_version, run_to_end
 from infersweep.load.measurement import Measurement, Metrics, Requests
 from infersweep.load.workloads.checks import check_workload
 
 RESULT_FILE = "throughput.json"
 PROMPTS_FILE = "prompts.json"
 _TEMPERATURE = 1  # fixed in the benchmark's source
-_TOLERANCE = 0.02
 _MANAGED_FLAGS = {
     **managed("num-prompts", "set load.requests"),
     **managed("input-len random-input-len random-range-ratio", "set load.input_tokens"),
@@ -39,13 +36,6 @@ _ONLINE_KEYS = (
     "replay_speed endpoint model stream ignore_eos extra_body prefix_cache max_error_rate workers "
     "api_key_env request_timeout_s max_template_tokens"
 )
-
-
-@dataclass(frozen=True)
-class Totals:
-    requests: int
-    input_tokens: int
-    output_tokens: int
 
 
 class OfflineClient(Client):
@@ -112,7 +102,7 @@ class OfflineClient(Client):
         with finished.reading(result):
             figures = json.loads(result.read_bytes())
             duration = float(figures["elapsed_time"])
-            ran, counted = _totals(figures, finished, load)
+            ran, counted = read_totals(figures, finished, load)
         if not (ran.requests and ran.output_tokens and duration > 0):
             raise finished.failure("exited with 0 but generated nothing")
         workload |= {
@@ -131,7 +121,7 @@ class OfflineClient(Client):
                 output_tokens_per_s=ran.output_tokens / duration,
                 total_tokens_per_s=(ran.input_tokens + ran.output_tokens) / duration,
             ),
-            findings=_findings(asked, ran, counted, workload),
+            findings=check_totals(asked, ran, counted, workload),
             workload=workload,
             commands=[finished.command],
             client_version=package_version(job.session, "vllm"),
@@ -183,52 +173,3 @@ def _marks(load: Load) -> Marks:
     begun = r"(Rendering prompts|Adding requests|Processed prompts): +0%"
     warmed = (done(_warmups(load)),) if _warmups(load) else ()
     return Marks((*warmed, begun), f"{done(load.requests)}|Throughput: ")
-
-
-def _totals(figures: dict[str, Any], finished: Finished, load: Load) -> tuple[Totals, bool]:
-    """Its file has only the sum of prompt and output tokens; the split is in its log."""
-    requests, both = int(figures["num_requests"]), int(figures["total_num_tokens"])
-    log = finished.log.read_text(errors="replace")
-    if counts := re.findall(r"Total num output tokens: +(\d+)", log):
-        output = int(counts[-1])
-    elif rates := re.findall(r"Throughput: .* ([\d.]+) output tokens/s", log):
-        output = round(float(rates[-1]) * figures["elapsed_time"])
-        asked = requests * load.output_tokens.min if load.output_tokens else 0
-        if abs(output - asked) <= 0.005 * figures["elapsed_time"] + 1:  # the rate is rounded
-            output = asked
-    elif load.script and load.output_tokens:
-        output = requests * load.output_tokens.min
-    else:
-        raise finished.failure("didn't print its output tokens; set load.output_tokens")
-    return Totals(requests, both - output, output), bool(counts) and "async-engine" not in load.args
-
-
-def _findings(asked: Totals, ran: Totals, counted: bool, workload: dict[str, Any]) -> list[Finding]:
-    found = {}
-    if ran.requests != asked.requests:
-        found["load_not_reached"] = (
-            f"{ran.requests} prompts ran where {asked.requests} were asked. See offline.log."
-        )
-    # Means, with a token to spare for a BOS.
-    for code, side, got, wanted in (
-        ("prompt_length", "Prompts", ran.input_tokens, asked.input_tokens),
-        ("short_outputs", "Replies", ran.output_tokens, asked.output_tokens),
-    ):
-        mean, wanted_mean = got / ran.requests, wanted / asked.requests
-        if abs(mean - wanted_mean) > max(1, _TOLERANCE * wanted_mean):
-            found[code] = (
-                f"{side} averaged {mean:.1f} tokens where {wanted_mean:.1f} were asked. This "
-                "release of vLLM reads the length flags differently, or cut them to its context; "
-                "see offline.log, and check load.script and max-model-len."
-            )
-    if workload.get("rows_reused"):
-        found["few_samples"] = (
-            f"The dataset's {workload['rows_usable']} usable rows were not enough, so some were "
-            "used again. Use a larger one for more variety."
-        )
-    if not counted:
-        found["tokens_estimated"] = (
-            "The benchmark reports the lengths that it asked for, not those that the engine "
-            "produced. A current `vllm bench throughput` without async-engine counts them."
-        )
-    return [Finding(code=code, message=message) for code, message in found.items()]

@@ -47,7 +47,7 @@ class OutsideClient(Client):
     takes_duration: ClassVar[bool] = False  # without a rate
 
     def __init__(self) -> None:
-        self._prelude: Prelude | None = None
+        self._preludes: dict[str | None, Prelude] = {}  # each model has its own cache
 
     def arguments(self, call: Call) -> list[str]:
         raise NotImplementedError
@@ -68,14 +68,15 @@ class OutsideClient(Client):
             for number, prompt in enumerate(prompts):
                 print(json.dumps(self.prompt_row(call, number, prompt)), file=file)
 
-    def readable(self, load: Load) -> Load:
-        """The load, with its dataset in a format that workloads are made from."""
-        return load
-
     def check(self, load: Load) -> None:
         refuse_managed(load.args, {**_MANAGED_FLAGS, **self.managed_flags}, "load.args")
         refuse_keys(load, "script", "only `offline` runs a script")
         refuse_keys(load, "turns replay workers", "only the built-in client can do this")
+        for name in ("temperature", "stream_options"):
+            if name in load.extra_body and load.extra_body[name] is None:
+                raise SettingError(
+                    f"load.extra_body.{name}", "only the built-in client can leave this field out"
+                )
         if load.duration_s and not (load.rate or self.takes_duration):
             raise SettingError(
                 "load.duration_s", f"{load.client} sends a fixed number; set load.requests"
@@ -84,7 +85,7 @@ class OutsideClient(Client):
         BuiltinClient().check(load.model_copy(update={"args": {}, "env": {}, "runtime": None}))
 
     def prepare(self, load: Load, tokenizer: str) -> None:
-        BuiltinClient().prepare(self.readable(load), tokenizer)
+        BuiltinClient().prepare(load, tokenizer)
 
     def describe(self, job: LoadJob) -> list[Process]:
         load, call = job.load, Call.of(job)
@@ -96,8 +97,8 @@ class OutsideClient(Client):
         from infersweep.load.clients.outside_point import measure
         from infersweep.load.clients.prelude import Prelude
 
-        self._prelude = self._prelude or Prelude()
+        prelude = self._preludes.setdefault(job.load.model, Prelude())
         try:
-            return measure(self, job, self._prelude)
+            return measure(self, job, prelude)
         except SettingError as error:  # this node or this server lacks what the driver assumed
             raise MeasurementError("load_refused", str(error)) from None

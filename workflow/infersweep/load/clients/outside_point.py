@@ -18,8 +18,9 @@ from infersweep.load.clients.call import Call, Prompt
 from infersweep.load.clients.outside import OutsideClient
 from infersweep.load.clients.prelude import Prelude
 from infersweep.load.clients.prompts import draw_prompts, write_tokenizer
-from infersweep.load.clients.replies import Report, as_samples
+from infersweep.load.clients.replies import as_samples
 from infersweep.load.clients.running import Finished, package_version, run_to_end, scrub_files
+from infersweep.load.findings import as_findings, rows_ran_out
 from infersweep.load.measurement import Measurement, Metrics
 from infersweep.load.samples import write_samples
 from infersweep.load.summary import summarize
@@ -34,11 +35,13 @@ def measure(client: OutsideClient, job: LoadJob, prelude: Prelude) -> Measuremen
     assert job.session is not None
     load, call = job.load, Call.of(job)
     client.describe(job)  # refuses before the warm-up what this server's dialect rules out
-    workload = Workload(client.readable(load), job.tokenizer, job.repeat)
+    workload = Workload(load, job.tokenizer, job.repeat)
     facts: dict[str, Any] = {"tokenizer": job.tokenizer, "prefix_cache": load.prefix_cache}
-    token_s = prelude.warm_up(job, workload, facts)
+    token_s = prelude.warm_up(job, workload)
     prompts = draw_prompts(workload, load, token_s, job.checkpoint)
-    facts["cache_reset"] = prelude.set_cache(job, workload, prompts)
+    facts["cache_reset"] = prelude.set_cache(job, prompts)
+    if prelude.failed:
+        facts["warmup_failed"] = prelude.failed
     sent = prompts
     try:
         finished = _run(client, job, prompts)
@@ -51,11 +54,12 @@ def measure(client: OutsideClient, job: LoadJob, prelude: Prelude) -> Measuremen
             _raise_if_all_failed(client, call, prompts)
         raise
     finally:
-        facts["prompts_reused"] = prelude.note_sent(job, sent)
+        laps = (sent[: len(prompts)], sent[len(prompts) :])
+        facts["prompts_reused"] = sum(prelude.note_sent(job, workload, lap) for lap in laps)
     samples = as_samples(report.replies, load.request_timeout_s)
     write_samples(samples, job.folder)
-    requests, metrics = summarize(samples)
-    metrics = _with_own_figures(metrics, report, requests.succeeded)
+    requests, metrics = summarize(samples, report.duration_s)
+    metrics.e2e_ms = report.e2e_ms or metrics.e2e_ms
     # How many requests a duration takes depends on the server; the first wave doesn't.
     digested = prompts if call.requests else prompts[: load.concurrency]
     facts |= {
@@ -67,14 +71,13 @@ def measure(client: OutsideClient, job: LoadJob, prelude: Prelude) -> Measuremen
         **report.notes,
     }
     found = [
-        *_findings(call, facts, len(report.replies), len(sent) > len(prompts)),
-        *_missing_counts(load, metrics),
         *audit(_as_audited(load, workload), samples, requests, metrics),
+        *_findings(call, facts, metrics, len(report.replies), len(sent) > len(prompts)),
     ]
     return Measurement(
         requests=requests,
         metrics=metrics,
-        findings=list({finding.code: finding for finding in reversed(found)}.values())[::-1],
+        findings=list({each.code: each for each in found}.values()),  # the later knows the cause
         workload=facts,
         commands=[finished.command],
         client_version=package_version(job.session, client.package),
@@ -127,61 +130,35 @@ def _longest_load_s(load: Load, requests: int | None) -> float:
     return sending_s + waves * load.request_timeout_s + _WIND_DOWN_S
 
 
-def _with_own_figures(metrics: Metrics, report: Report, succeeded: int | None) -> Metrics:
-    if report.e2e_ms:
-        metrics = metrics.model_copy(update={"e2e_ms": report.e2e_ms})
-    if not (duration := report.duration_s):
-        return metrics
-    output, prompt = metrics.output_tokens or 0, metrics.input_tokens or 0
-    figures = {
-        "duration_s": duration,
-        "requests_per_s": (succeeded or 0) / duration,
-        "output_tokens_per_s": output / duration,
-        "total_tokens_per_s": (prompt + output) / duration,
-    }
-    return metrics.model_copy(update=figures)
-
-
 def _as_audited(load: Load, workload: Workload) -> Load:
     """A trace's prompts share blocks on purpose."""
     return load.model_copy(update={"prefix_cache": "warm"}) if workload.is_trace else load
 
 
-def _missing_counts(load: Load, metrics: Metrics) -> Iterator[Finding]:
-    if metrics.output_tokens is None:
-        yield Finding(
-            code="tokens_estimated",
-            message=f"The server sent {load.client} no usage counts, so the figures per token are "
-            "missing and the lengths unchecked. Turn on usage reporting, or use `builtin`.",
-        )
-
-
-def _findings(call: Call, facts: dict[str, Any], reported: int, wrapped: bool) -> Iterator[Finding]:
+def _findings(
+    call: Call, facts: dict[str, Any], metrics: Metrics, reported: int, wrapped: bool
+) -> list[Finding]:
     load, reused = call.load, facts["prompts_reused"]
+    found = {"few_samples": rows_ran_out(facts)}
     if call.requests and reported != call.requests:
-        yield Finding(
-            code="load_not_reached",
-            message=f"{load.client} reported {reported} of {call.requests} requests. See its log.",
+        found["load_not_reached"] = (
+            f"{load.client} reported {reported} of {call.requests} requests. See its log."
         )
-    is_cold = load.prefix_cache == "cold" and facts["dataset_format"] != "mooncake"
-    if is_cold and reused > _REUSED_SHARE * reported:
+    if load.prefix_cache == "cold" and reused > _REUSED_SHARE * reported:
         remedy = "Remove load.verbatim, or set server.restart: point"
         if wrapped:
             remedy = "The client ran out of prompts; set load.requests in place of load.duration_s"
-        yield Finding(
-            code="warm_cache",
-            message=f"{reused} of {reported} prompts had been sent to this server before. "
-            f"{remedy}.",
+        found["warm_cache"] = (
+            f"{reused} of {reported} prompts had been sent to this server before. {remedy}."
         )
-    if facts.get("rows_reused"):
-        yield Finding(
-            code="few_samples",
-            message=f"The dataset's {facts['rows_usable']} usable rows were not enough, so some "
-            "were used again. Use a larger one for more variety.",
+    if metrics.output_tokens is None:
+        found["tokens_estimated"] = (
+            f"The server sent {load.client} no usage counts, so the figures per token are missing "
+            "and the lengths unchecked. Turn on usage reporting, or use `builtin`."
         )
     if not facts["load_observed"]:
-        yield Finding(
-            code="observation",
-            message=f"{load.client}'s log never said that the load began, so nothing was observed "
-            "beside it. Use the release that is pinned in envs/, at its usual log level.",
+        found["observation"] = (
+            f"{load.client}'s log never said that the load began, so nothing was observed beside "
+            "it. Use the release that is pinned in envs/, at its usual log level."
         )
+    return as_findings(found)

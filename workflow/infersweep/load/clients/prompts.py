@@ -9,7 +9,7 @@ from infersweep.config.load import Load
 from infersweep.launch.process import Checkpoint
 from infersweep.load.clients.call import Prompt
 from infersweep.load.workloads.conversation import Conversation
-from infersweep.load.workloads.tokenizer import WORDS
+from infersweep.load.workloads.tokenizer import WORDS, tokenizer_file
 from infersweep.load.workloads.workload import Workload
 
 # Under a duration, nobody knows how many prompts will be needed.
@@ -61,10 +61,5 @@ def write_tokenizer(source: str, folder: Path) -> None:
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
     if source == WORDS:
         (folder / "tokenizer.json").write_text(json.dumps(_WORD_TOKENIZER))
-        return
-    file = Path(source)
-    if not file.is_absolute():
-        from huggingface_hub import try_to_load_from_cache
-
-        file = Path(str(try_to_load_from_cache(source, "tokenizer.json")))
-    shutil.copyfile(file / "tokenizer.json" if file.is_dir() else file, folder / "tokenizer.json")
+    else:
+        shutil.copyfile(tokenizer_file(source), folder / "tokenizer.json")

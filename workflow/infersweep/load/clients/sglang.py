@@ -98,21 +98,17 @@ def _reply(record: dict[str, Any], streamed: bool) -> Reply:
     }
     if not record["success"]:
         return Reply(**fields, **failure(record["error"]))
-    if streamed and not record["ttft"]:
+    if streamed and not (record["ttft"] or usage.get("completion_tokens")):
         return Reply(**fields, error="empty", error_message="the reply held no generated text")
     if streamed and not (fields["finish_reason"] or usage):
         return Reply(**fields, error="truncated", error_message="the stream gave no finish reason")
-    inputs, outputs = record["counted"]
-    if usage:
-        outputs = usage["completion_tokens"]
-        fields["cached_tokens"] = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
-    elif streamed:
-        outputs = record["retokenized"]
+    fields["input_tokens"] = usage.get("prompt_tokens", record["asked"][0])
+    fields["output_tokens"] = usage["completion_tokens"] if usage else record["retokenized"]
+    fields["cached_tokens"] = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
     if not streamed:
         fields["last_token_after_s"] = record["latency"]
-    else:
+    elif record["ttft"]:
         fields["first_token_after_s"] = record["ttft"]
         fields["last_token_after_s"] = record["ttft"] + sum(record["itl"])
         fields["chunk_gaps_ms"] = [gap * 1e3 for gap in record["itl"]]
-    estimated = streamed and not usage
-    return Reply(**fields, input_tokens=inputs, output_tokens=outputs, tokens_estimated=estimated)
+    return Reply(**fields, tokens_estimated=not usage)

@@ -7,6 +7,7 @@ paces, sends and times the requests itself.
 """
 
 import contextvars
+import functools
 import importlib
 import importlib.util
 import json
@@ -101,7 +102,6 @@ class Recorder:
                 record["asked"] = [request.prompt_len, request.output_len]
                 for name in ("success", "error", "ttft", "itl", "latency"):
                     record[name] = getattr(output, name)
-                record["counted"] = [output.prompt_len, output.output_len]
                 if "usage" not in record:
                     tokens = self.tokenizer.encode(output.generated_text, add_special_tokens=False)
                     record["retokenized"] = len(tokens)
@@ -113,7 +113,9 @@ def main() -> None:
     del sys.argv[1:3]
     benchmark = import_benchmark()
     recorder = Recorder(benchmark, prompts)
-    benchmark.json = UsageTap()
+    benchmark.json = tap = UsageTap()
+    response = benchmark.aiohttp.ClientResponse  # reads a chat reply that isn't streamed
+    response.json = functools.partialmethod(response.json, loads=tap.loads)
     benchmark.get_dataset = recorder.dataset
     senders = benchmark.ASYNC_REQUEST_FUNCS
     senders.update({name: recorder.recording(send) for name, send in senders.items()})

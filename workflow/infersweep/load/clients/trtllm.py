@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from infersweep.config.datasets import Dataset
 from infersweep.config.load import Load
 from infersweep.config.passthrough import as_text
-from infersweep.disk import cache_folder, write_atomically
 from infersweep.errors import SettingError
 from infersweep.load.clients.call import Call, Prompt
 from infersweep.load.clients.flags import managed, option
@@ -16,7 +14,6 @@ from infersweep.load.clients.outside import OutsideClient
 from infersweep.load.clients.replies import Reply, Report
 from infersweep.load.clients.vllm_bench import EMPTY_CHUNKS_COUNT, MARKS, detailed_fields
 from infersweep.load.measurement import Distribution
-from infersweep.load.workloads.files import read_rows
 
 RESULT_FILE = "trtllm-bench.json"
 _PERCENTILES = {"p50": 50, "p90": 90, "p95": 95, "p99": 99, "max": 100}
@@ -53,11 +50,6 @@ class TrtllmClient(OutsideClient):
                 "the trtllm client sends no further fields; give top-p, top-k and min-p in "
                 "load.args, or use another client",
             )
-
-    def readable(self, load: Load) -> Load:
-        if load.dataset == "random":
-            return load
-        return load.model_copy(update={"dataset": _as_plain_prompts(load.dataset)})
 
     def prompt_row(self, call: Call, number: int, prompt: Prompt) -> dict[str, Any]:
         # It reads the second message, whatever the first is.
@@ -107,6 +99,8 @@ class TrtllmClient(OutsideClient):
             for row, prompt in zip(rows, by_length, strict=True)
         ]
         unlike = {"input_tokens": "counted by the client's tokenizer, without a chat template"}
+        if call.is_chat:
+            unlike["total_tokens_per_s"] = "leaves out the chat template's tokens"
         notes = {
             "token_counts": "prompts by the client's tokenizer, replies by the server's usage",
             "send_times": "not reported; each sample's times count from its own sending",
@@ -117,26 +111,3 @@ class TrtllmClient(OutsideClient):
         whole = {name: result[f"p{rank}_e2el_ms"] for name, rank in _PERCENTILES.items()}
         e2e = Distribution(mean=result["mean_e2el_ms"], **whole)
         return replace(report, unlike_metrics=unlike, e2e_ms=e2e)
-
-
-def _as_plain_prompts(dataset: Dataset) -> Dataset:
-    """A `trtllm_custom` file as its client reads it. A file in another format stays as it is."""
-    first = next(read_rows(dataset.path), None)
-    if not (isinstance(first, dict) and isinstance(first.get("input"), dict)):
-        return dataset
-    copy = cache_folder() / "datasets" / f"{dataset.sha256}.prompts.jsonl"
-    if not copy.exists():
-        lines = []
-        for number, row in enumerate(read_rows(dataset.path), 1):
-            try:
-                request = row["input"]
-                text, length = request["messages"][1]["content"], request["max_tokens"]
-            except (LookupError, TypeError):
-                raise SettingError(
-                    "load.dataset",
-                    f"row {number} of {dataset.path} lacks input.messages[1].content or "
-                    "input.max_tokens, which the trtllm_custom format needs",
-                ) from None
-            lines.append(json.dumps({"prompt": text, "max_tokens": length}) + "\n")
-        write_atomically(copy, "".join(lines))
-    return dataset.model_copy(update={"path": copy, "format": "prompts"})

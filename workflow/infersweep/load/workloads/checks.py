@@ -1,11 +1,20 @@
-"""Refuses workload settings that contradict each other. Planning imports this, so it is light."""
+"""What a load's settings alone tell. Planning imports this, so it is light."""
+
+import math
 
 from infersweep.config.load import Load
 from infersweep.errors import SettingError
 
 
+def planned_requests(load: Load) -> int | None:
+    """None if the server's speed or a trace decides."""
+    if load.rate and load.duration_s:
+        return max(1, math.ceil(round(load.rate * load.duration_s, 9)))
+    return load.request_count
+
+
 def check_workload(load: Load) -> None:
-    """Raises SettingError. Reads no file."""
+    """Raises SettingError for settings that contradict each other. Reads no file."""
     for key, problem in _problems(load):
         raise SettingError(f"load.{key}", problem)
 
@@ -19,6 +28,7 @@ def _problems(load: Load) -> list[tuple[str, str]]:
         (load.replay and load.rate, "rate", "a replayed trace has its own times; use replay_speed"),
         (load.replay_speed != 1 and not load.replay, "replay_speed", "needs load.replay: true"),
         (load.arrival != "poisson" and load.replay, "arrival", "a trace has its own times"),
+        (load.arrival != "poisson" and not load.rate, "arrival", "needs load.rate"),
         (
             load.burstiness != 1 and load.arrival != "gamma",
             "burstiness",

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import random
 from itertools import accumulate
 
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infersweep.config.load import Length, Load
+from infersweep.load.workloads.checks import planned_requests
 
 # Who applies a load, and how it is judged, changes no prompt.
 _NOT_WORKLOAD = frozenset(
@@ -51,8 +51,8 @@ def arrivals(load: Load, repeat: int) -> list[float]:
     The gaps are scaled so that the whole run has exactly that rate. Otherwise chance would give
     100 Poisson arrivals a rate that is 10% off.
     """
-    assert load.rate is not None
-    count = load.request_count or max(1, math.ceil(round(load.rate * (load.duration_s or 0), 9)))
+    count = planned_requests(load)
+    assert load.rate and count
     if load.arrival == "constant":
         return [index / load.rate for index in range(count)]
     draws = Draws("arrivals", load.seed, repeat)

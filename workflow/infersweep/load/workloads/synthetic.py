@@ -36,8 +36,11 @@ class Wording:
 
     def tag(self, draws: Draws) -> str:
         """A few words that no other prompt begins with."""
-        count = math.ceil(_TAG_BITS / math.log2(len(self.tokenizer.vocabulary.words)))
-        return self.text(self.pick(draws, count))
+        return self.text(self.pick(draws, self.tag_tokens))
+
+    @property
+    def tag_tokens(self) -> int:
+        return math.ceil(_TAG_BITS / math.log2(len(self.tokenizer.vocabulary.words)))
 
     def conversation(self, picks: Picks, output_tokens: int) -> Conversation:
         tokenizer = self.tokenizer

@@ -73,5 +73,13 @@ class Texts:
         return self.lengths.length(asked) if asked else exchange.output_tokens
 
 
+def added_tokens(load: Load, wording: Wording) -> int:
+    """How many more tokens a prompt has than its row."""
+    opening = load.prefix_tokens + (0 if load.verbatim else wording.tag_tokens)
+    count = wording.tokenizer.count
+    joint = count(_joined("a", "a")) - 2 * count("a") if opening else 0
+    return opening + joint + wording.special_tokens
+
+
 def _joined(*parts: str) -> str:
     return _BREAK.join(filter(None, parts))

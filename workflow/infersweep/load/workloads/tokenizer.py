@@ -119,17 +119,20 @@ class FileTokenizer(Tokenizer):
 @cache
 def open_tokenizer(source: str) -> Tokenizer:
     """`source` is `words`, a hub name or an absolute path. Raises SettingError."""
-    if source == WORDS:
-        return WordTokenizer()
+    return WordTokenizer() if source == WORDS else FileTokenizer(tokenizer_file(source))
+
+
+def tokenizer_file(source: str) -> Path:
+    """The tokenizer.json of a hub name or an absolute path. Raises SettingError."""
     path = Path(source)
     if path.suffix.lower() == ".gguf":
         raise SettingError(_KEY, f"the GGUF file {source} gives no tokenizer; {_REMEDY}")
     if not path.is_absolute():
-        return FileTokenizer(_from_hub(source))
+        return _from_hub(source)
     file = path / "tokenizer.json" if path.is_dir() else path
     if not file.is_file():
         raise SettingError(_KEY, f"there is no {file} on this machine; {_REMEDY}")
-    return FileTokenizer(file)
+    return file
 
 
 def _from_hub(name: str) -> Path:

@@ -14,7 +14,7 @@ from infersweep.load.workloads.draws import Draws, arrivals, point_key
 from infersweep.load.workloads.prepared import PreparedDataset, prepare_dataset
 from infersweep.load.workloads.rows import Row
 from infersweep.load.workloads.synthetic import Wording, random_conversations, trace_conversations
-from infersweep.load.workloads.texts import Texts
+from infersweep.load.workloads.texts import Texts, added_tokens
 from infersweep.load.workloads.tokenizer import open_tokenizer
 
 _Phase = Literal["measured", "warm-up"]
@@ -36,7 +36,7 @@ class Workload:
         self.dataset: PreparedDataset | None = None
         if load.dataset != "random":
             self.dataset = prepare_dataset(load.dataset, self.tokenizer)
-            self._usable = _usable_rows(load, self.dataset)
+            self._usable = _usable_rows(load, self.dataset, self._wording)
         if not load.verbatim or load.input_tokens or load.prefix_tokens:
             _ = self.tokenizer.vocabulary  # refuses now a tokenizer that can't give one
         self._rows_drawn: list[int] = []  # by the end of each measured conversation
@@ -138,7 +138,7 @@ def _first_requests(
         yield conversation
 
 
-def _usable_rows(load: Load, dataset: PreparedDataset) -> NDArray[np.intp]:
+def _usable_rows(load: Load, dataset: PreparedDataset, wording: Wording) -> NDArray[np.intp]:
     name = getattr(load.dataset, "name", "")
     usable = (dataset.output_tokens > 0) | (load.output_tokens is not None)
     if not usable.any():
@@ -147,7 +147,8 @@ def _usable_rows(load: Load, dataset: PreparedDataset) -> NDArray[np.intp]:
         )
     if load.max_context_tokens:
         output = load.output_tokens.max if load.output_tokens else dataset.output_tokens
-        whole = dataset.input_tokens + output + load.prefix_tokens
+        added = 0 if dataset.format == "mooncake" else added_tokens(load, wording)
+        whole = dataset.input_tokens + output + added
         if (shortest := int(whole[usable].min())) > load.max_context_tokens:
             raise SettingError(
                 "load.max_context_tokens", f"no row of {name} fits; the shortest has {shortest}"
