@@ -2,10 +2,10 @@ import pytest
 
 from infersweep.analysis.curves import frontier, knee_of
 from infersweep.analysis.study import Study
-from infersweep.config.judging import Cost
+from infersweep.config.judging import Cost, Slo
 from infersweep.launch.observation import Observations
 from infersweep.store.record import Imported
-from support.records import point, repeats, results, searched, sweep
+from support.records import absent, point, repeats, results, searched, sweep
 
 STEADY = [1000, 1001, 999]
 FASTER = [1100, 1102, 1099]
@@ -66,7 +66,9 @@ def test_pairs_from_different_blocks_are_marked(tmp_path):
 
 
 def test_unlike_workloads_are_named(tmp_path):
-    other = repeats("b", FASTER, load={"endpoint": "chat", "request_timeout_s": 5})
+    other = repeats(
+        "b", FASTER, load={"endpoint": "chat", "request_timeout_s": 5, "max_error_rate": 0.5}
+    )
     comparison = compared(tmp_path, repeats("a", STEADY) + other)
     assert comparison.unlike == ("the workloads differ in load.endpoint",)
 
@@ -109,6 +111,21 @@ def test_searches_are_compared_at_their_best_probes(tmp_path):
     comparison = Study(made).comparisons[0]
     assert comparison.scenarios[()]["capacity"].value == pytest.approx(2)
     assert (comparison.verdict, comparison.unlike) == ("better", ())
+
+
+def test_searches_that_both_reach_their_max_have_no_known_capacity_to_compare(tmp_path):
+    made = searched(tmp_path, {"a": [64, 64], "b": [64, 64]}, compare={"metric": "capacity"})
+    comparison = Study(made).comparisons[0]
+    assert comparison.verdict is None
+    assert comparison.lacks == {"both searches met the SLO at their `max`": 2}
+
+
+def test_a_load_at_which_a_repeat_failed_is_not_within_the_slo(tmp_path):
+    slo = {"slo": Slo(ttft_ms={"p50": 100})}
+    points = [point("a", 1, {"load.concurrency": n}, entry=slo) for n in (1, 8, 64)]
+    points.append(absent("a", 2, {"load.concurrency": 8}, status="missing"))
+    points.append(absent("a", 2, {"load.concurrency": 64}))
+    assert Study(results(tmp_path, points)).curves[0].highest_within_slo == 8
 
 
 def test_figures_per_gpu_per_user_and_per_token(tmp_path):

@@ -53,6 +53,19 @@ def test_a_limit_on_what_was_not_measured_is_not_met(tmp_path):
     assert judged(tmp_path, [whole], e2e_ms={"p99": 500}).met
 
 
+def test_a_reply_without_text_is_waited_for_until_its_end(tmp_path):
+    textless = {"sent_s": 0.0, "ended_s": 3.0, "output_tokens": 11}
+    got = judged(tmp_path, [QUICK, textless], ttft_ms={"max": 500})
+    assert got.problems == ("ttft_ms max is 3000, above 500",)
+    assert got.values["slo_attainment"] == 0.5
+
+
+def test_samples_without_times_leave_it_to_the_stored_percentiles(tmp_path):
+    untimed = [{"sent_s": 0.0, "output_tokens": 5}]
+    assert judged(tmp_path, untimed, e2e_ms={"p50": 1100}).met
+    assert not judged(tmp_path, untimed, e2e_ms={"p50": 1000}).met
+
+
 def test_an_invalid_point_never_meets_it_but_advice_does_no_harm(tmp_path):
     write_requests(tmp_path, [QUICK])
     slo = Slo(ttft_ms={"p99": 500})

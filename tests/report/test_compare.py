@@ -42,6 +42,12 @@ def test_a_folder_that_was_not_measured_again_is_called_that(folders):
     assert "the very same measurement of 2 points" in run(*folders(points, points)).output
 
 
+def test_one_repeat_passes_with_a_warning(folders):
+    outcome = run(*folders(repeats("a", [1000]), repeats("a", [500])))
+    assert outcome.exit_code == 0
+    assert "With one repeat the gate can't fail" in outcome.output
+
+
 def test_options_override_the_experiment(folders):
     old, new = folders(repeats("a", [1000] * 3), repeats("a", [950] * 3))
     assert run(old, new).exit_code == 3

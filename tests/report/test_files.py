@@ -83,6 +83,39 @@ def test_the_answer_says_who_leads_at_which_load_and_at_what_price(tmp_path):
     assert "b has a worse TTFT p50 in 4" in output
 
 
+def test_a_verdict_that_lacks_pairs_says_so_in_its_sentence(tmp_path):
+    points = repeats("a", [100] * 3) + repeats("b", [120] * 2) + [absent("b", 3)]
+    assert "b is better than a, with pairs left out:" in printed(results(tmp_path, points))
+
+
+@pytest.mark.parametrize(
+    ("load", "metric", "warned"),
+    [
+        ({"rate": 5}, "output_tokens_per_s", True),
+        ({"rate": 5}, "tpot_ms.p50", False),
+        ({}, "output_tokens_per_s", False),
+    ],
+)
+def test_equal_throughput_under_a_rate_is_not_left_to_pass_for_equal_speed(
+    tmp_path, load, metric, warned
+):
+    points = repeats("a", [100] * 3, load=load) + repeats("b", [100] * 3, load=load)
+    output = printed(results(tmp_path, points, compare={"metric": metric}))
+    assert ("throughput follows the load" in output) == warned
+
+
+def test_a_gate_that_one_repeat_cannot_trip_says_so(tmp_path):
+    points = [point("a"), point("b", throughput=500)]
+    assert "the gate can't fail" in printed(results(tmp_path, points, gate={}))
+    assert "the gate can't fail" not in printed(results(tmp_path, points))
+
+
+def test_a_search_coarser_than_the_threshold_says_so(tmp_path):
+    answers = {"a": [16, 16], "b": [16, 16]}
+    assert "only to within 5%" in printed(searched(tmp_path, answers))
+    assert "only to within" not in printed(searched(tmp_path, answers, compare={"threshold": 0.05}))
+
+
 def test_the_csv_tells_missing_from_zero(rendered):
     first, second, *_, failed = rows(rendered)
     assert (first["load.concurrency"], first["attempted"], first["failed"]) == ("1", "80", "0")

@@ -13,6 +13,7 @@ from infersweep.config.judging import Compare
 
 _ABSENT_IN_BOTH = "neither has a value above zero"
 _LONE = "the scenario has only one repeat"
+_FOLLOW_A_RATE = {"output_tokens_per_s", "total_tokens_per_s", "requests_per_s"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Comparison:
     left_out: dict[str, int]  # why -> pairs that the overall ratio lacks
     unlike: tuple[str, ...]  # why the two may not be doing the same work
     differences: tuple[Difference, ...]
+    paced: bool  # in some pairs a schedule sets the primary metric, unless the server falls behind
 
     @property
     def verdict(self) -> str | None:
@@ -97,7 +99,13 @@ def compare(
         dict(left_out),
         (*unlike_workloads(pairs, searched), *unlike),
         differences(pairs, searched),
+        not searched and primary.source in _FOLLOW_A_RATE and any(map(_is_paced, pairs)),
     )
+
+
+def _is_paced(pair: Pair) -> bool:
+    loads = (record.settings.get("load") or {} for record in pair)
+    return all(load.get("rate") or load.get("replay") for load in loads)
 
 
 def _judge_family(
@@ -136,6 +144,8 @@ def _log_ratio(old: Point, new: Point, metric: Metric) -> float | str:
     """The log ratio, or why there is none."""
     if _definition(old, metric) != _definition(new, metric):
         return f"the two define {metric.source} differently"
+    if metric.name == "capacity" and old.at_limit and new.at_limit:
+        return "both searches met the SLO at their `max`"
     before, after = old.values.get(metric.name, 0), new.values.get(metric.name, 0)
     if before > 0 and after > 0:
         return math.log(after / before)

@@ -15,8 +15,9 @@ _UNLIKE_LENGTH = 0.05
 _AMOUNTS = ("requests", "rounds")
 # These differ between any two launches.
 _PER_LAUNCH = {"commands", "job", "block", "launch", "started_at", "ended_at"}
-# These say where and how patiently the client runs, not what it sends.
+# These say where and how patiently the client runs and how a point is judged, not what is sent.
 _NOT_WORKLOAD = {"runtime", "env", "cpus", "workers", "api_key_env", "request_timeout_s", "script"}
+_NOT_WORKLOAD |= {"max_error_rate", "max_template_tokens"}
 
 
 @dataclass(frozen=True)

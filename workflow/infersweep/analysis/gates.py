@@ -69,6 +69,12 @@ def comparison_failures(comparison: "Comparison", gate: Gate) -> Iterator[str]:
         yield f"{variant} and {baseline} share no scenario with a value of {metric}"
 
 
+def is_blind(comparison: "Comparison", gate: Gate) -> bool:
+    """Whether the gate lets it pass however large the change is, for want of a second repeat."""
+    unjudged = comparison.overall is not None and comparison.verdict is None
+    return unjudged and bool(gate.fail_on) and "inconclusive" not in gate.fail_on
+
+
 def _incomplete(study: "Study") -> Iterator[str]:
     points = [p for row in study.compared.values() for cell in row.values() for p in cell.points]
     if unusable := sum(not point.valid for point in points):

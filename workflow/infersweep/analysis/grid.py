@@ -36,6 +36,7 @@ class Point:
     scenario: Scenario
     values: Mapping[str, float]
     slo: Attainment | None = None
+    at_limit: bool = False  # it answers a search that met the SLO at its `max`
 
     @property
     def valid(self) -> bool:
@@ -61,8 +62,10 @@ class Cell:
 
     @property
     def meets_slo(self) -> bool | None:
-        judged = [point.slo.met for point in self.points if point.slo]
-        return all(judged) if judged else None
+        """A repeat that failed, perhaps since this load killed the server, doesn't meet it."""
+        if not (judged := [point.slo.met for point in self.points if point.slo]):
+            return None
+        return all(judged) and all(point.entry.status != "failed" for point in self.points)
 
     def values(self, metric: str) -> list[float]:
         return [point.values[metric] for point in self.valid if metric in point.values]
@@ -75,10 +78,6 @@ class Cell:
 
 
 Grid = dict[Scenario, dict[str, Cell]]
-
-
-def read_points(results: Results) -> list[Point]:
-    return [read_point(entry, results) for entry in results.points]
 
 
 def read_point(entry: PointEntry, results: Results) -> Point:
@@ -118,5 +117,6 @@ def search_answers(results: Results, points: list[Point]) -> list[Point]:
             record=best.entry.record if best else None,
         )
         values = {**best.values, "capacity": record.best} if best and record and record.best else {}
-        answers.append(Point(entry, scenario_of(search.labels), values))
+        at_limit = bool(record and record.at_limit)
+        answers.append(Point(entry, scenario_of(search.labels), values, at_limit=at_limit))
     return answers

@@ -51,15 +51,15 @@ def judge_slo(record: PointRecord, samples_folder: Path, slo: Slo) -> Attainment
             problems.append(f"{name} {statistic} takes in requests that failed")
         elif value > limit:
             problems.append(f"{name} {statistic} is {value:.6g}, above {limit:g}")
-    known = latencies is not None and not unmeasured
-    values = _goodput(latencies, slo, record.metrics.duration_s) if latencies and known else {}
+    duration_s = record.metrics.duration_s
+    values = _goodput(latencies, slo, duration_s) if latencies and not unmeasured else {}
     return Attainment(not problems, tuple(problems), values)
 
 
 def _statistic(latencies: "Latencies", name: str, statistic: str) -> float | None:
     import numpy as np
 
-    waited = latencies.as_waited(name)
+    waited = latencies.waited_ms[name]
     seen = waited[~latencies.failed & ~np.isnan(waited)]
     if not seen.size:
         return None
@@ -73,7 +73,7 @@ def _goodput(latencies: "Latencies", slo: Slo, duration_s: float | None) -> dict
     good = ~latencies.failed
     for name, limits in slo:
         if limits:  # a reply of one token has no TPOT, and breaks no limit on it
-            good = good & ~(latencies.as_waited(name) > max(limits.values()))
+            good = good & ~(latencies.waited_ms[name] > max(limits.values()))
     values = {"slo_attainment": float(good.mean())}
     if duration_s:
         values["goodput_requests_per_s"] = float(good.sum()) / duration_s

@@ -6,9 +6,9 @@ from functools import cached_property
 from infersweep.analysis.accuracy import Score, scores_of
 from infersweep.analysis.comparison import Comparison, compare
 from infersweep.analysis.curves import Curve, curves_of
-from infersweep.analysis.grid import Grid, Point, arrange, read_points, search_answers
+from infersweep.analysis.grid import Grid, Point, arrange, read_point, search_answers
 from infersweep.analysis.metrics import METRICS, Metric, origin_of
-from infersweep.store.results import Entry, Results
+from infersweep.store.results import Results
 
 
 class Study:
@@ -28,17 +28,13 @@ class Study:
     def metric(self) -> Metric:
         return METRICS[self.results.outline.compare.metric]
 
-    @property
-    def entries(self) -> tuple[Entry, ...]:
-        return (*self.results.points, *self.results.searches, *self.results.accuracy)
-
     @cached_property
     def counts(self) -> Counter[str]:
-        return Counter(entry.status for entry in self.entries)
+        return Counter(entry.status for entry in self.results.entries)
 
     @cached_property
     def points(self) -> list[Point]:
-        return read_points(self.results)
+        return [read_point(entry, self.results) for entry in self.results.points]
 
     @cached_property
     def measured(self) -> list[Point]:

@@ -11,12 +11,9 @@ from infersweep.analysis.grid import Cell, scenario_name, short_label
 from infersweep.analysis.metrics import METRICS, Metric
 from infersweep.analysis.study import Study
 from infersweep.analysis.verdict import MOST_REPEATS_ADVISED
+from infersweep.report.doubts import origin_notices, warnings_of
 from infersweep.report.wording import change, change_interval, counted, figure, listed
 
-_ORIGIN_NOTICES = {
-    "simulated": "Simulated: {} from the built-in simulator, not from a real engine.",
-    "imported": "Imported: {} from another tool's result files.",
-}
 _MOST_SETTINGS = 3
 _LONGEST_PLACE = 70  # in characters, for a headline
 
@@ -32,14 +29,7 @@ class Answer:
 def answer_of(study: Study) -> Answer:
     sentence, details = _verdicts(study.comparisons) or _best_figure(study)
     details += [*_by_load(study), *_capacity(study), *_drawbacks(study)]
-    return Answer(
-        sentence, details, [*_gaps(study), *_doubts(study)], origin_notices(study.origins)
-    )
-
-
-def origin_notices(origins: set[str]) -> list[str]:
-    subject = "these figures come" if len(origins) == 1 else "some of these figures come"
-    return [text.format(subject) for origin, text in _ORIGIN_NOTICES.items() if origin in origins]
+    return Answer(sentence, details, warnings_of(study), origin_notices(study.origins))
 
 
 def verdict_sentence(comparison: Comparison) -> str:
@@ -55,8 +45,9 @@ def verdict_sentence(comparison: Comparison) -> str:
         "same": f"{variant} is the same as {baseline}, within {comparison.threshold * 100:g}%",
         "inconclusive": f"{variant} against {baseline} is inconclusive",
     }[overall.verdict]
-    like = ", on unlike terms" if comparison.unlike else ""
-    return f"{claim}{like}: {effect} (95% interval {change_interval(overall)})."
+    claim += ", on unlike terms" * bool(comparison.unlike)
+    claim += ", with pairs left out" * bool(comparison.lacks)
+    return f"{claim}: {effect} (95% interval {change_interval(overall)})."
 
 
 def repeats_advice(comparison: Comparison) -> str:
@@ -165,7 +156,7 @@ def _by_load(study: Study) -> Iterator[str]:
         if knees := _grouped({curve.variant: curve.knee for curve in curves}, axis):
             parts.append(f"Throughput flattens after {knees}.")
         if within := _grouped({c.variant: c.highest_within_slo for c in curves}, axis):
-            parts.append(f"The SLO is met up to {within}.")
+            parts.append(f"The highest load within the SLO is {within}.")
         if parts:
             where = f"With {scenario_name(curves[0].setting)}: " if curves[0].setting else ""
             yield where + " ".join(parts)
@@ -215,35 +206,3 @@ def _capacity(study: Study) -> Iterator[str]:
         if found := _grouped(rounded, short_label(study.searched)):
             where = f" with {scenario_name(scenario)}" if scenario else ""
             yield f"The highest load within the SLO{where} is {found}."
-
-
-def _gaps(study: Study) -> Iterator[str]:
-    states = ("invalid", "failed", "skipped", "missing")
-    if parts := [f"{study.counts[state]:,} {state}" for state in states if study.counts[state]]:
-        yield f"Left out of {counted(len(study.entries), 'result')}: {listed(parts)}."
-    if stale := [entry.stale for entry in study.entries if entry.stale]:
-        yield f"Stale: {counted(len(stale), 'result')} ({stale[0]}). Use --redo stale to renew."
-    if corrupt := study.results.corrupt:
-        yield f"Unreadable, and counted as missing: {listed(path.name for path in corrupt)}."
-    if any(search.record and search.record.at_limit for search in study.results.searches):
-        yield "A search met the SLO at its `max`, so the true capacity is higher."
-
-
-def _doubts(study: Study) -> Iterator[str]:
-    doubts: dict[str, list[str]] = {}
-    for comparison in study.comparisons:
-        for doubt in doubts_about(comparison):
-            doubts.setdefault(doubt, []).append(comparison.variant)
-    for doubt, variants in doubts.items():
-        yield f"{listed(variants)} against {study.results.baseline}: {doubt}."
-
-
-def doubts_about(comparison: Comparison) -> Iterator[str]:
-    yield from comparison.unlike
-    for why, count in comparison.left_out.items():
-        yield f"{counted(count, 'pair')} left out, since {why}"
-    if unpaired := sum(comparison.unpaired.values()):
-        yield (
-            f"{unpaired:,} of {counted(comparison.pairs, 'pair')} unpaired (not run back to back "
-            "on the same nodes), so drift can pass for a difference"
-        )

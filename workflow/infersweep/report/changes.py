@@ -9,8 +9,9 @@ from infersweep.analysis.matching import Matched, match, variant_pairs
 from infersweep.analysis.study import Study
 from infersweep.config.judging import Gate
 from infersweep.errors import UsageError
-from infersweep.report.answer import doubts_about, origin_notices, repeats_advice, verdict_sentence
+from infersweep.report.answer import repeats_advice, verdict_sentence
 from infersweep.report.comparison_tables import differences_table, scenarios_table
+from infersweep.report.doubts import doubts_about, origin_notices
 from infersweep.report.exports import as_json, comparison_data
 from infersweep.report.templating import Templates
 from infersweep.report.wording import counted, listed
@@ -37,7 +38,7 @@ class Changes:
         ]
 
     def as_markdown(self, templates: Templates) -> str:
-        parts = [_part(title, matched) for title, matched in self.matches.items()]
+        parts = [_part(title, matched, self.gate) for title, matched in self.matches.items()]
         notices = origin_notices(self.origins)
         return templates.fill("changes.md.j2", changes=self, parts=parts, origin_notices=notices)
 
@@ -96,7 +97,7 @@ def changes_between(
     return Changes(matches, origins, notes, gate)
 
 
-def _part(title: str, matched: Matched) -> dict[str, Any]:
+def _part(title: str, matched: Matched, gate: Gate) -> dict[str, Any]:
     warnings = list(_unmatched(matched))
     if not (comparison := matched.comparison):
         return {
@@ -105,7 +106,7 @@ def _part(title: str, matched: Matched) -> dict[str, Any]:
             "warnings": warnings,
             "tables": [],
         }
-    doubts = [*filter(None, [repeats_advice(comparison)]), *doubts_about(comparison)]
+    doubts = [*filter(None, [repeats_advice(comparison)]), *doubts_about(comparison, gate)]
     return {
         "title": title,
         "sentence": verdict_sentence(comparison),
@@ -137,7 +138,7 @@ def _unshared(noun: str, old: list[str], new: list[str]) -> Iterator[str]:
 
 def _flaws(old: Study, new: Study) -> Iterator[str]:
     for side, study in (("old", old), ("new", new)):
-        if stale := [entry.stale for entry in study.entries if entry.stale]:
+        if stale := [entry.stale for entry in study.results.entries if entry.stale]:
             yield f"{side} has {counted(len(stale), 'stale result')} ({stale[0]})."
         if corrupt := study.results.corrupt:
             yield f"{side} has unreadable results: {listed(path.name for path in corrupt)}."

@@ -7,10 +7,10 @@ from rich.text import Text
 
 from infersweep.analysis.study import Study
 from infersweep.report.answer import answer_of
+from infersweep.report.capacity_table import capacity_table
 from infersweep.report.comparison_tables import verdicts_table
 from infersweep.report.point_tables import (
     accuracy_table,
-    capacity_table,
     means_table,
     pivot_table,
     problems_table,

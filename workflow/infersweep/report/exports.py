@@ -9,6 +9,7 @@ from infersweep.analysis.comparison import Comparison
 from infersweep.analysis.grid import Cell, Point, Scenario, scenario_name
 from infersweep.analysis.metrics import HEADLINE, METRICS, origin_of
 from infersweep.analysis.study import Study
+from infersweep.analysis.verdict import Ratio
 from infersweep.report.point_tables import cause_of
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -109,7 +110,7 @@ def comparison_json(study: Study, gate_failures: Sequence[str] | None) -> str:
 
 
 def comparison_data(comparison: Comparison) -> dict[str, Any]:
-    def ratio(judged: Any) -> dict[str, Any]:
+    def ratio(judged: Ratio) -> dict[str, Any]:
         return {
             "ratio": _rounded(judged.value),
             "low": _rounded(judged.low),
@@ -125,6 +126,7 @@ def comparison_data(comparison: Comparison) -> dict[str, Any]:
         "unpaired": sum(comparison.unpaired.values()),
         "left_out": comparison.left_out,
         "unlike": comparison.unlike,
+        "paced": comparison.paced,
         "differences": [asdict(difference) for difference in comparison.differences],
         "scenarios": [
             {

@@ -8,6 +8,7 @@ from infersweep.analysis.slo import limits_of
 from infersweep.analysis.study import Study
 from infersweep.report import comparison_tables, point_tables
 from infersweep.report.answer import answer_of
+from infersweep.report.capacity_table import capacity_table
 from infersweep.report.wording import listed
 
 _ACCEPTANCE = "speculation_acceptance_rate"
@@ -31,7 +32,7 @@ def overview(study: Study, gate_failures: Sequence[str] | None) -> dict[str, Any
         "differences": comparison_tables.differences_table(comparisons, _MOST_ROWS),
         "means": point_tables.means_table(study, _MOST_ROWS),
         "pivot": point_tables.pivot_table(study, _MOST_POINTS),
-        "capacity": point_tables.capacity_table(study, _MOST_ROWS),
+        "capacity": capacity_table(study, _MOST_ROWS),
         "accuracy": point_tables.accuracy_table(study, _MOST_ROWS),
         "problems": point_tables.problems_table(study, _MOST_ROWS),
         "points": point_tables.points_table(study, _MOST_POINTS),

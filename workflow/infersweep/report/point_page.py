@@ -15,7 +15,7 @@ from infersweep.analysis.grid import Point, scenario_name
 from infersweep.analysis.metrics import METRICS, STATISTICS, origin_of, unlike_definitions
 from infersweep.launch.observation import SERIES_FILE
 from infersweep.load.measurement import Distribution, RanCommand
-from infersweep.report.answer import origin_notices
+from infersweep.report.doubts import origin_notices
 from infersweep.report.links import Links
 from infersweep.report.table import Column, Row, Table, number_columns, text_columns
 from infersweep.report.wording import figure, number

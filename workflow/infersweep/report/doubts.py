@@ -1,0 +1,68 @@
+"""What a reader must know before believing an answer."""
+
+from collections.abc import Iterator
+
+from infersweep.analysis.comparison import Comparison
+from infersweep.analysis.gates import is_blind
+from infersweep.analysis.study import Study
+from infersweep.config.judging import Gate
+from infersweep.report.wording import counted, listed
+
+_ORIGIN_NOTICES = {
+    "simulated": "Simulated: {} from the built-in simulator, not from a real engine.",
+    "imported": "Imported: {} from another tool's result files.",
+}
+
+
+def origin_notices(origins: set[str]) -> list[str]:
+    subject = "these figures come" if len(origins) == 1 else "some of these figures come"
+    return [text.format(subject) for origin, text in _ORIGIN_NOTICES.items() if origin in origins]
+
+
+def warnings_of(study: Study) -> list[str]:
+    return [*_gaps(study), *_doubts(study)]
+
+
+def _gaps(study: Study) -> Iterator[str]:
+    states = ("invalid", "failed", "skipped", "missing")
+    if parts := [f"{study.counts[state]:,} {state}" for state in states if study.counts[state]]:
+        yield f"Left out of {counted(len(study.results.entries), 'result')}: {listed(parts)}."
+    if stale := [entry.stale for entry in study.results.entries if entry.stale]:
+        yield f"Stale: {counted(len(stale), 'result')} ({stale[0]}). Use --redo stale to renew."
+    if corrupt := study.results.corrupt:
+        yield f"Unreadable, and counted as missing: {listed(path.name for path in corrupt)}."
+    if any(search.record and search.record.at_limit for search in study.results.searches):
+        yield "A search met the SLO at its `max`, so the true capacity is higher."
+    search, threshold = study.results.outline.search, study.results.outline.compare.threshold
+    if search and search.tolerance > threshold and any(c.verdict for c in study.comparisons):
+        yield (
+            f"The searches find the load only to within {search.tolerance * 100:g}%, so a smaller "
+            "difference can be missed or look that large. Lower search.tolerance to see one."
+        )
+
+
+def _doubts(study: Study) -> Iterator[str]:
+    doubts: dict[str, list[str]] = {}
+    for comparison in study.comparisons:
+        for doubt in doubts_about(comparison, study.results.outline.gate):
+            doubts.setdefault(doubt, []).append(comparison.variant)
+    for doubt, variants in doubts.items():
+        yield f"{listed(variants)} against {study.results.baseline}: {doubt}."
+
+
+def doubts_about(comparison: Comparison, gate: Gate | None) -> Iterator[str]:
+    yield from comparison.unlike
+    for why, count in comparison.left_out.items():
+        yield f"{counted(count, 'pair')} left out, since {why}"
+    if unpaired := sum(comparison.unpaired.values()):
+        yield (
+            f"{unpaired:,} of {counted(comparison.pairs, 'pair')} unpaired (not run back to back "
+            "on the same nodes), so drift can pass for a difference"
+        )
+    if comparison.paced and comparison.verdict not in ("better", "worse"):
+        yield (
+            "under a rate, throughput follows the load until a server falls behind, so it can "
+            "hide a slower one; judge by a latency, such as e2e_ms.p50"
+        )
+    if gate and is_blind(comparison, gate):
+        yield "with one repeat the gate can't fail on any change; set `repeats` to 3 or more"
