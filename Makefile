@@ -1,7 +1,7 @@
 PYTHON ?= python3
 EXTRAS ?= dev
-BIN := $(CURDIR)/.venv/bin
-export PATH := $(BIN):$(PATH)
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
 # uv then trusts the certificates that the system does, as pip's users expect behind a proxy.
 export UV_NATIVE_TLS ?= 1
 
@@ -17,7 +17,7 @@ test: install  ## The everyday tests, and the groups that INFERSWEEP_TEST names.
 	$(BIN)/python -m pytest -n 2 --dist worksteal -q $(TESTS)
 
 test-envs: install  ## Builds the real engines and clients that ENVS names, into .envs/.
-	set -e; for name in $(ENVS); do sh tests/envs/$$name.sh $(CURDIR)/.envs/$$name; done
+	set -e; for name in $(ENVS); do sh tests/envs/$$name.sh "$$PWD/.envs/$$name"; done
 
 lint: install
 	$(BIN)/ruff check .

@@ -32,7 +32,7 @@ def test_values_that_older_yaml_misreads():
     settings = (
         experiment("""
         slurm: {time: 12:00:00, account: 0123, partition: no}
-        server: {engine: sim, build: 2026-01-02, env: {COUNTRY: NO, N: 1e3}}
+        server: {engine: sim, build: 2026-01-02, env: {COUNTRY: NO, N: 9.0}}
         load: {requests: 1e3, concurrency: "64", stream: no, seed: "1e2"}
     """)
         .targets[0]
@@ -40,7 +40,7 @@ def test_values_that_older_yaml_misreads():
     )
     assert (settings.slurm.time, settings.slurm.account) == ("12:00:00", "0123")
     assert (settings.slurm.partition, settings.server.build) == ("no", "2026-01-02")
-    assert settings.server.env == {"COUNTRY": "NO", "N": "1000"}
+    assert settings.server.env == {"COUNTRY": "NO", "N": "9.0"}
     load = settings.load
     assert (load.requests, load.concurrency, load.stream, load.seed) == (1000, 64, False, 100)
 

@@ -37,6 +37,11 @@ def test_each_server_of_a_sweep_is_a_block_of_its_own():
     assert shape(AB.replace("engine: sim", "engine: sim, restart: point")) == [["a", "b"]] * 2
 
 
+def test_a_cluster_loads_a_running_server_from_one_job_at_a_time():
+    text = AB.replace("engine: sim", "engine: external, url: 'http://s'") + "repeats: 2"
+    assert shape(text, "slurm") == [["aa", "bb", "bb", "aa"]]
+
+
 def test_two_clients_never_share_a_servers_cache():
     text = "server: {engine: sim}\nsweep: {load.client: [builtin, aiperf]}"
     assert [len(block.targets) for block in blocks(text)] == [1, 1]
@@ -44,7 +49,10 @@ def test_two_clients_never_share_a_servers_cache():
 
 def test_variants_on_other_machines_share_no_block():
     assert shape(AB.replace("server.build: b", "hardware: b")) == [["aa"], ["bb"]]
-    assert shape(AB.replace("server.build: b", "slurm.partition: b"), "slurm") == [["aa"], ["bb"]]
+    assert shape(AB.replace("server.build: b", "server.build: b, slurm.qos: b"), "slurm") == [
+        ["aa"],
+        ["bb"],
+    ]
 
 
 def test_a_block_asks_for_its_largest_server():

@@ -82,6 +82,10 @@ def test_a_search_finds_the_capacity_in_one_launch_and_reuses_its_probes(project
     assert (project.files(), project.launches()) == (probes, launches)
     assert [summary["best"] for summary in project.records("searches")] == [6, 6]
 
+    (project.root / f"results/exp/points/{next(iter(probes))}.json").unlink()
+    project.run(*RUN)
+    assert project.files().keys() == probes.keys()
+
 
 @pytest.mark.slow
 def test_an_engine_upgraded_in_place_makes_its_points_stale(project):

@@ -73,6 +73,8 @@ def test_a_colleague_pulls_the_report_and_measures_only_what_they_add(tmp_path, 
     theirs.run("git", "checkout", "--quiet", old)
     theirs.run("dvc", "checkout")
     assert (report(theirs), theirs.files()) == (report(mine), mine.files())
+    theirs.run("git", "checkout", "--quiet", new)
+    assert "`dvc checkout` first" in theirs.run(*REPRO, code=255)
 
 
 def test_good_points_are_recorded_when_others_fail_and_after_an_interruption(project, tmp_path):

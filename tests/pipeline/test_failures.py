@@ -2,10 +2,11 @@
 
 import json
 import socket
+from contextlib import suppress
 
 import pytest
 
-from support.project import QUICK
+from support.project import QUICK, UNHURRIED, eventually
 from support.sim import running_sim
 
 RUN = ("infersweep", "run")
@@ -60,6 +61,9 @@ def test_failures_in_a_row_skip_the_rest_of_their_group(project):
     assert "after 2 failures in a row" in skipped["error"]
     assert "the limit is 50" in skipped["error"]
     assert len(project.launches()) == 1
+
+    project.run(*RUN, code=1)
+    assert [record["repeat"] for record in project.records()] == [1]
 
 
 @pytest.mark.slow
@@ -145,3 +149,27 @@ def test_in_a_folder_one_bad_file_hides_no_other(project):
     output = project.run(*RUN, "mine", "--dry-run", code=2)
     assert "mine/bad.yaml:1: server.engine" in output
     assert "good: 1 of 1 point to measure" in output
+
+
+@pytest.mark.root
+def test_a_full_disk_loses_no_point_and_the_same_command_finishes_once_there_is_room(project):
+    (results := project.root / "results").mkdir()
+    project.run("mount", "-t", "tmpfs", "-o", "size=64m", "small", results)
+    try:
+        project.write(UNHURRIED, sweep={"load.seed": list(range(12))})
+        with project.running(*RUN) as driver:
+            eventually(project.files)
+            with suppress(OSError):
+                (results / "ballast").write_bytes(bytes(64 << 20))
+            assert driver.wait(200) == 1
+        output, kept = (project.root / "running.log").read_text(), project.files()
+        assert "No space left" in output
+        assert "Traceback" not in output
+        assert "make room" in project.run(*RUN, code=2)
+
+        (results / "ballast").unlink()
+        project.run(*RUN)
+        assert (len(project.records()), project.files("failed")) == (12, {})
+        assert kept.items() <= project.files().items()
+    finally:
+        project.run("umount", "--lazy", results)

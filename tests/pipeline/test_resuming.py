@@ -125,6 +125,22 @@ def test_redo_replaces_only_what_it_names_and_a_corrupt_file_is_set_aside(projec
 
 
 @pytest.mark.slow
+def test_a_redo_that_was_killed_goes_on_with_the_rest(project):
+    project.write(UNHURRIED, sweep={"load.seed": list(range(6))})
+    project.run("infersweep", "run")
+    old, redo = project.files(), ("infersweep", "run", "--redo", "all")
+    with project.running(*redo):
+        eventually(lambda: project.files() != old)
+    eventually(lambda: not project.processes(), 60)
+    renewed = project.files().items() - old.items()
+
+    project.run(*redo)
+    assert renewed <= project.files().items()
+    assert not project.files().items() & old.items()
+    assert "6 of 6 points to measure" in project.run(*redo, "--dry-run")
+
+
+@pytest.mark.slow
 def test_a_failed_redo_keeps_the_old_result(project):
     script = project.root / "start.sh"
     script.write_text('test -e broken && exit 9\nexec python -m infersweep.launch.simulator "$@"\n')

@@ -44,6 +44,7 @@ def test_an_id_is_the_hash_of_what_differs_from_the_defaults():
         "server.port: 1234, server.ready_timeout_s: 5, load.request_timeout_s: 5",
         "server.env.HF_TOKEN: abcdef, server.args.api-key: abcdef, load.api_key_env: KEY",
         "slurm: {account: a, partition: p}, control.cooldown_s: 3, observe.gpu: false",
+        "load.runtime: {kind: host}, load.max_error_rate: 0.5, server.args.dtype: [half]",
         "slo.ttft_ms.p99: 5, cost.gpu_hour: 2",
     ],
 )
@@ -60,6 +61,8 @@ def test_the_id_ignores(override):
         "server.args.enforce-eager: true",
         "server.env.A: null",
         "server.build: again",
+        "server.env.ROUTING_KEY: prefix",
+        "server.env.MAX_NUM_TOKEN: 131072",
         "server.runtime: {kind: venv, path: /v}",
         "server.runtime: {kind: docker, image: i}",
         "load.seed: 1",
@@ -75,6 +78,27 @@ def test_the_id_follows(override):
 def test_a_secret_alone_in_its_section_changes_no_id():
     bare = "server: {engine: vllm, model: m%s}"
     assert name(bare % ", args: {api-key: abcdef}, env: {HF_TOKEN: abcdef}") == name(bare % "")
+
+
+def test_a_secret_in_a_shell_line_hides_nothing_else_of_it():
+    def shell(token, size):
+        line = f"HF_TOKEN={token} serve --api-key '{token}' --size {size}"
+        return experiment({"server": {"engine": "command", "command": ["sh", "-c", line]}}).targets[
+            0
+        ]
+
+    assert shell("secret", 1).id == shell("hidden", 1).id != shell("secret", 2).id
+    assert "secret" not in str(shell("secret", 1).identity)
+
+
+def test_a_version_counts_as_it_was_written():
+    assert changed("server.build: 1.1") != changed("server.build: 1.10")
+    assert changed("load.warmup: 0") == changed("load.warmup.rounds: 0")
+
+
+def test_an_unlimited_rate_sends_all_at_once():
+    sim = "server: {engine: sim}\nload: "
+    assert name(sim + "{rate: inf, requests: 50}") == name(sim + "{concurrency: 50, rounds: 1}")
 
 
 def test_what_else_is_swept_renames_nothing():

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 REDACTED = "[redacted]"
@@ -14,27 +14,38 @@ _SECRET_NAME = re.compile(
     r"(^|[-_.])("
     r"(api|access|secret|private|admin|license)[-_]?keys?"
     r"|(hf|hub|auth|access|api|session|bearer)[-_]?token"
-    r"|secret|password|passwd|credentials?|authorization"
+    r"|secret|password|passwd|credentials?|authorization|signature"
     r")$|^token$",
     re.IGNORECASE,
 )
-_SECRET_VARIABLE = re.compile(r"[A-Z0-9_]+(?<!_[BE]OS)(?<!_PAD)(?<!_PER)_(TOKEN|KEY)")
-_NUMBER_OR_SWITCH = re.compile(r"\d{1,5}|true|false|", re.IGNORECASE)
+# Such a name may as well hold a setting, so its value must look like a secret too.
+_MAYBE_SECRET_NAME = re.compile(r"[A-Z0-9_]+(?<!_[BE]OS)(?<!_PAD)_(TOKEN|KEY)")
+_LOOKS_SECRET = re.compile(r"(?!\d+$)\S{12,}")
+_NOT_A_SECRET = re.compile(r"\d{1,5}|true|false|\$\{?\w+\}?|", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"(?<=://)([^/\s:@]*:)([^/\s@]+)(?=@)")
-_ASSIGNMENT = re.compile(r"([\w.-]+)(=|: *)(.+)", re.DOTALL)
+# `--name value`, `name=value` and `Name: value`, wherever they stand in a text.
+_NAMED = re.compile(r"""(?<![\w-])(?:--([\w-]+)(?:=| +)|([\w-]+)(?:=|(: +)))['"]?""")
+_WORD = re.compile(r"""(?!--)[^\s'";&|]+""")
+_REST_OF_HEADER = re.compile(r"""[^\n'"]+""")
 
 
-@cache
+@lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
     """True for `HF_TOKEN` or `api-key`, false for `max-num-batched-tokens` or `eos-token`."""
-    return bool(_SECRET_NAME.search(name) or _SECRET_VARIABLE.fullmatch(name))
+    return bool(_SECRET_NAME.search(name) or _MAYBE_SECRET_NAME.fullmatch(name))
+
+
+def _is_secret(name: str, value: str) -> bool:
+    if not is_secret_name(name) or _NOT_A_SECRET.fullmatch(value):
+        return False
+    return bool(_SECRET_NAME.search(name) or _LOOKS_SECRET.fullmatch(value))
 
 
 def replace_secrets(value: Any, replace: Callable[[str], str], name: str = "") -> Any:
     """A copy of JSON-like data, with each secret in it passed through `replace`.
 
-    A secret is a value under a secret's name, the argument after such a flag, the value of
-    `NAME=value` or `Name: value` with such a name, or the password in a URL.
+    A secret is a value under a secret's name, the argument after such a flag or, inside a text
+    such as a shell line, a value that follows such a name, or the password in a URL.
     """
     if isinstance(value, str):
         return _replace_in_text(value, replace, name)
@@ -44,22 +55,27 @@ def replace_secrets(value: Any, replace: Callable[[str], str], name: str = "") -
         copy, inherited = [], name
         for item in value:
             copy.append(replace_secrets(item, replace, name))
-            is_flag = isinstance(item, str) and item.startswith("--") and "=" not in item
+            is_flag = isinstance(item, str) and re.fullmatch(r"--[\w-]+", item)
             name = item.lstrip("-") if is_flag else inherited
         return copy
-    if type(value) is int and is_secret_name(name) and not _NUMBER_OR_SWITCH.fullmatch(str(value)):
+    if type(value) is int and _is_secret(name, str(value)):
         return replace(str(value))
     return value
 
 
 def _replace_in_text(text: str, replace: Callable[[str], str], name: str) -> str:
-    if is_secret_name(name) and not _NUMBER_OR_SWITCH.fullmatch(text):
+    if _is_secret(name, text):
         return replace(text)
-    if "=" not in text and ":" not in text:
+    if "=" not in text and ":" not in text and " " not in text:
         return text
-    if (pair := _ASSIGNMENT.fullmatch(text)) and is_secret_name(pair[1].lstrip("-")):
-        return pair[1] + pair[2] + _replace_in_text(pair[3], replace, pair[1].lstrip("-"))
-    return _URL_PASSWORD.sub(lambda found: found[1] + replace(found[2]), text)
+    pieces, copied = [], 0
+    for named in _NAMED.finditer(text):
+        value = (_REST_OF_HEADER if named[3] else _WORD).match(text, named.end())
+        if value and value.start() >= copied and _is_secret(named[1] or named[2], value[0]):
+            pieces += [text[copied : value.start()], replace(value[0])]
+            copied = value.end()
+    whole = "".join([*pieces, text[copied:]])
+    return _URL_PASSWORD.sub(lambda found: found[1] + replace(found[2]), whole)
 
 
 def redact(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """`accuracy`: lm-eval against the live server, after the load."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -33,3 +33,9 @@ class Accuracy(Program):
         if twice := sorted({name for name in names if names.count(name) > 1}):
             raise ValueError(f"two of `task_files` are called {twice[0]}; rename one")
         return self
+
+    def identity(self) -> Any:
+        parts = super().identity()
+        for key in parts.keys() & {"tasks", "task_files"}:
+            parts[key] = sorted(parts[key], key=str)
+        return parts

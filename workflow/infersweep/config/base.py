@@ -51,7 +51,7 @@ def identity_of(value: Any) -> Any:
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, str):
-        return str(value)
+        return redact(str(value))
     if isinstance(value, float):
         return int(value) if value.is_integer() else value
     if isinstance(value, dict):

@@ -46,6 +46,15 @@ class Text(str):
     folder: Path
 
 
+class Decimal(float):
+    """A number that remembers its spelling, for the settings that are text: `1.10` is not `1.1`."""
+
+    written: str
+
+    def __repr__(self) -> str:
+        return self.written
+
+
 class Table(dict[str, Any]):
     """A mapping that knows where each of its keys was written."""
 
@@ -155,7 +164,9 @@ class _Builder:
             if _INTEGER.fullmatch(written):
                 return int(written)
             if _FLOAT.fullmatch(written):
-                return float(written)
+                number = Decimal(written)
+                number.written = written
+                return number
         text = Text(written)
         text.folder = self.folder
         return text

@@ -22,7 +22,7 @@ from infersweep.config.base import (
 from infersweep.config.datasets import Catalog, Dataset
 from infersweep.config.passthrough import Config
 from infersweep.config.paths import Location
-from infersweep.config.runtime import Runtime
+from infersweep.config.runtime import HOST, Runtime
 from infersweep.config.server import Program
 
 ClientName = Literal["builtin", "vllm-bench", "sglang", "aiperf", "trtllm", "offline"]
@@ -69,6 +69,15 @@ class Warmup(Settings):
     @classmethod
     def _count(cls, value: Any) -> Any:
         return value if isinstance(value, dict | Warmup) else {"requests": value}
+
+    @model_validator(mode="after")
+    def _one_amount(self) -> Self:
+        if self.requests is not None and self.rounds != 1:
+            raise ValueError("give only one of requests and rounds")
+        return self
+
+    def identity(self) -> Any:
+        return super().identity() if self.count(1) else {"requests": 0}
 
     def count(self, concurrency: int | None) -> int:
         return self.rounds * (concurrency or 1) if self.requests is None else self.requests
@@ -125,9 +134,13 @@ class Load(Program):
     seed: CountOrZero = setting(0, "Picks other prompts and arrival times.")
     warmup: Warmup = setting(Warmup(), "Requests sent before the measurement.")
     prefix_cache: Literal["cold", "warm"] = setting("cold", "`warm` sends each prompt beforehand.")
-    max_error_rate: Share = setting(0.01, "With more failed requests, the point is invalid.")
+    max_error_rate: Share = setting(
+        0.01, "With more failed requests, a point is stored as invalid.", in_id=False
+    )
     max_template_tokens: CountOrZero = setting(
-        96, "`chat`: if the server's template adds more to a prompt, the point is invalid."
+        96,
+        "`chat`: if the server's template adds more to a prompt, the point is invalid.",
+        in_id=False,
     )
     workers: Count | None = setting(
         None, "The built-in client's processes; by default as load and cores call for.", in_id=False
@@ -146,6 +159,11 @@ class Load(Program):
         if str(value.get("rate")).lower() in ("inf", "infinity"):
             filled["rate"] = None
             given.discard("rate")
+            if "concurrency" not in given:  # all at once, as in other tools
+                if "requests" not in given:
+                    raise ValueError("`rate: inf` needs `requests` or `concurrency`")
+                filled["concurrency"] = value["requests"]
+                given.add("concurrency")
         if value.get("dataset", "random") == "random":
             for key in {"input_tokens", "output_tokens"} - given:
                 filled[key] = DEFAULT_RANDOM_TOKENS
@@ -177,4 +195,6 @@ class Load(Program):
         parts = super().identity()
         if parts.pop("rounds", None):
             parts["requests"] = self.request_count
+        if self.runtime == HOST:
+            del parts["runtime"]
         return parts

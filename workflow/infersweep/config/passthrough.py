@@ -26,8 +26,8 @@ def _with_files(value: Any) -> Any:
         return [_with_files(item) for item in value]
     if value is UNSET:
         raise ValueError("!unset removes a key, so it can't stand in a list")
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
     return str(value) if isinstance(value, str) else value
 
 
@@ -58,6 +58,8 @@ def _variable_names(env: dict[str, Any]) -> dict[str, Any]:
 def _variable(value: Any) -> str | None:
     if isinstance(value, dict | list):
         raise ValueError("expected text or a number; quote a value that has { or [")
+    if isinstance(value, float):
+        return repr(value)  # as it was written: `9.0` names a GPU architecture, and `9` none
     return None if value is None else as_text(value)
 
 
@@ -128,7 +130,13 @@ def refuse_managed(args: Mapping[str, Any], managed: Mapping[str, str], key: str
 
 def args_identity(args: Mapping[str, Any]) -> Any:
     """Flags count as the text that the program gets, so `"64"` is `64`."""
-    return identity_of({_plain_name(name): _as_sent(value) for name, value in args.items()})
+    flags = {}
+    for name, value in args.items():
+        flag = _plain_name(name)
+        if value is False:
+            flag, value = f"no-{flag}", True
+        flags[flag] = _as_sent(value[0] if isinstance(value, list) and len(value) == 1 else value)
+    return identity_of(flags)
 
 
 def command_identity(command: Command) -> Any:

@@ -1,6 +1,6 @@
 """`runtime`: where a server or an outside client runs."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -50,6 +50,10 @@ class Install(Settings):
 class ContainerRuntime(Settings):
     image: Location = setting(..., "The image's name, or its file.")
     mounts: tuple[Location, ...] = setting((), "`HOST:CONTAINER[:ro]` pairs.")
+
+    def identity(self) -> Any:
+        parts = super().identity()
+        return parts | {"mounts": sorted(parts["mounts"])} if self.mounts else parts
 
 
 class DockerRuntime(ContainerRuntime):

@@ -2,6 +2,8 @@
 
 import random
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _LOWEST = 20_000
@@ -16,6 +18,18 @@ def is_free(port: int) -> bool:
         except OSError:
             return False
     return True
+
+
+@contextmanager
+def claimed(port: int) -> Iterator[bool]:
+    """Whether the port is free, and no other launch means to use it once its model has loaded."""
+    with socket.socket(socket.AF_UNIX) as claim:
+        try:
+            claim.bind(f"\0infersweep-port-{port}")  # a name that goes with its holder
+        except OSError:
+            yield False
+        else:
+            yield is_free(port)
 
 
 def free_ports(count: int) -> list[int]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from infersweep.disk import write_atomically
 from infersweep.errors import MeasurementError
 from infersweep.launch.deployment import Deployment
 from infersweep.launch.endpoint import Endpoint
-from infersweep.launch.ports import is_free
+from infersweep.launch.ports import claimed
 from infersweep.launch.process import Handle, Session
 from infersweep.launch.readiness import Readiness
 
@@ -83,25 +83,24 @@ def serve(
     on_start: Callable[[Handle], None] = lambda _: None,
 ) -> Iterator[RunningServer]:
     """Yields once every probe passes and one real generation has succeeded."""
-    for port in deployment.ports:
-        if not is_free(port):
-            raise MeasurementError(
-                "port_in_use",
-                f"port {port} is taken by a program that infersweep didn't start; stop that "
-                "program, or leave out server.port to get a free one",
-            )
-    folder.mkdir(parents=True, exist_ok=True)
-    for path, content in deployment.files.items():
-        write_atomically(path, content)
     server = RunningServer(deployment)
-    try:
+    with ExitStack() as stack:
+        for port in deployment.ports:
+            if not stack.enter_context(claimed(port)):
+                raise MeasurementError(
+                    "port_in_use",
+                    f"port {port} is taken by another program or launch; stop that one, or leave "
+                    "out server.port to get a free port",
+                )
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, content in deployment.files.items():
+            write_atomically(path, content)
+        stack.callback(server.stop)
         for process in deployment.processes:
             server.handles.append(session.start(process, folder / f"{process.name}.log"))
             on_start(server.handles[-1])
         _wait_until_ready(server, ready_timeout_s)
         yield server
-    finally:
-        server.stop()
 
 
 def _wait_until_ready(server: RunningServer, timeout_s: float) -> None:

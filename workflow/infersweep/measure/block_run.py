@@ -1,9 +1,10 @@
 """Works through a block: decides what to measure, and stores each outcome."""
 
+import shutil
 import time
 import traceback
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 
 from infersweep.analysis.slo import meets_slo
 from infersweep.errors import MeasurementError, UsageError
@@ -20,6 +21,7 @@ from infersweep.store.record import FailureRecord, PointRecord, Probed, Record, 
 
 # A probe that fails in these ways was too heavy; in any other, it says nothing of capacity.
 _OVERLOADED = frozenset({"timeout"})
+_LEAST_FREE_BYTES = 1 << 20  # with less, a measurement would be made only to be lost
 
 
 class BlockRun:
@@ -56,32 +58,36 @@ class BlockRun:
         return target.name not in self.order.redo or record.provenance.block == self.order.id
 
     def attempt(self, target: Target, launch: LaunchRun) -> None:
-        if self.is_stored(target):
+        # A search is always worked through: it measures only the probes that it lacks.
+        if target.shelf != "searches" and self.is_stored(target):
             return self.tell("kept", target)
         if launch.start_error:  # one failed start answers for the whole launch
             return self.fail(target, launch.start_error, launch)
         if reason := self.streaks.reason_to_skip(target):
             return self.fail(target, MeasurementError("skipped", reason), None)
         try:
-            if target.shelf == "searches":
-                self.search(target, launch)
-            else:
-                self.measure(target, launch)
+            with _as_measurement_error():
+                (self.search if target.shelf == "searches" else self.measure)(target, launch)
         except MeasurementError as error:
+            # A point that is known to fail must not get the untried ones skipped in every run.
+            if launch.start_error or not self.has_failed_before(target):
+                self.streaks.note(target, scrub(str(error), self.recorder.secrets))
             return self.fail(target, error, launch)
         return self.streaks.note(target, None)
 
+    def has_failed_before(self, target: Target) -> bool:
+        try:
+            return read_record(self.folder.failure(target.name), FailureRecord).status == "failed"
+        except (OSError, CorruptRecordError):
+            return False
+
     def measure(self, target: Target, launch: LaunchRun, *, is_probe: bool = False) -> None:
         time.sleep(max(0, self.cool_until - time.monotonic()))
+        if shutil.disk_usage(self.order.results).free < _LEAST_FREE_BYTES:
+            raise MeasurementError("disk_full", f"no room is left in {self.order.results}")
         try:
             record = launch.measure(target, self.folder.begin(target.name))
             self.folder.publish(target.name, record, target.shelf)
-        except MeasurementError:
-            raise
-        except (UsageError, OSError) as error:
-            raise MeasurementError("environment", str(error)) from error
-        except Exception as error:  # a fault of ours must not cost the block's other points
-            raise MeasurementError("internal", repr(error), traceback.format_exc()) from error
         finally:
             self.cool_until = time.monotonic() + target.settings.control.cooldown_s
         details: dict[str, object] = {"probe": is_probe}
@@ -157,13 +163,25 @@ class BlockRun:
             **fields, status=status, kind=error.kind, error=message, log_tail=tail
         )
         self.tell("skipped" if skipped else "failed", target, error=message, log_tail=tail)
-        if not skipped:
-            self.streaks.note(target, message)
+        if skipped and self.has_failed_before(target):
+            return  # its own failure says more
         with suppress(OSError):  # a full disk: the event above, or the exit code, still tells
             self.folder.fail(target.name, record)
 
     def tell(self, kind: Kind, target: Target, **details: object) -> None:
         self.events.tell(kind, target.title, name=target.name, **details)
+
+
+@contextmanager
+def _as_measurement_error() -> Iterator[None]:
+    try:
+        yield
+    except MeasurementError:
+        raise
+    except (UsageError, OSError) as error:
+        raise MeasurementError("environment", str(error)) from error
+    except Exception as error:  # a fault of ours must not cost the block's other points
+        raise MeasurementError("internal", repr(error), traceback.format_exc()) from error
 
 
 def _doubts(probe: PointRecord) -> str:

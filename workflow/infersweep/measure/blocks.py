@@ -3,12 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlsplit
 
 from infersweep.config.experiment import PointSettings
 from infersweep.launch.deployment import Needs
 from infersweep.launch.engines import ENGINES
 from infersweep.launch.observers import wraps_server
 from infersweep.plan.targets import Target
+
+_CLIENT_KEYS = ("client", "runtime", "script", "args", "env", "cpus")
 
 
 @dataclass(frozen=True)
@@ -63,16 +66,22 @@ def blocks_of(
         leader.setdefault(key, key)
         scenario = (machines, target.repeat, tuple(target.labels.items()))
         leader[root(key)] = root(first_in_scenario.setdefault(scenario, key))
+        # A cluster runs blocks side by side, and they would all load the one server.
+        if scheduler != "local" and (url := target.settings.server.url):
+            leader[root(key)] = root(first_in_scenario.setdefault(urlsplit(url).netloc, key))
     grouped: dict[Any, list[tuple[Target, ...]]] = {}
     for key, launch in launches.items():
         grouped.setdefault(root(key), []).append(tuple(launch))
     blocks = []
     for group in grouped.values():
-        # Alternating the order keeps a drifting machine from favouring one variant.
-        direction = 1 if group[0][0].repeat % 2 else -1
-        group.sort(key=lambda launch: direction * variants.index(launch[0].variant))
+        group.sort(key=lambda launch: _turn(launch[0], variants))
         blocks.append(Block(experiment, tuple(group)))
     return sorted(blocks, key=lambda block: block.launches[0][0].repeat)
+
+
+def _turn(target: Target, variants: tuple[str, ...]) -> tuple[int, int]:
+    """Alternating the order keeps a drifting machine from favouring one variant."""
+    return target.repeat, variants.index(target.variant) * (1 if target.repeat % 2 else -1)
 
 
 def _machines(settings: PointSettings, scheduler: str) -> Any:
@@ -91,5 +100,11 @@ def _launch_key(target: Target) -> Any:
     )
     own = ENGINES[settings.server.engine].launch_key(settings)
     # Clients get the same prompts, so on one server the second would find them in the cache.
-    shared = (target.variant, target.server_id, target.repeat, settings.load.client)
-    return (*shared, repr(own), alone and target.id)
+    client = [getattr(settings.load, key) for key in _CLIENT_KEYS]
+    return (
+        target.variant,
+        target.server_id,
+        target.repeat,
+        repr((own, client)),
+        alone and target.id,
+    )

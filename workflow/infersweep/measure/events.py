@@ -83,6 +83,7 @@ class Streaks:
         return count, error
 
     def _file(self, target: Target) -> Path:
-        values = [value_at(target.settings, path) for path in target.settings.control.skip_by]
+        paths = target.settings.control.skip_by
+        values = [target.labels.get(path, value_at(target.settings, path)) for path in paths]
         group = [None if value is UNSET else identity_of(value) for value in values]
         return self.folder / digest([self.experiment, group or target.server_id])

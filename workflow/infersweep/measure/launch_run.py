@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -286,7 +286,7 @@ def _logs_kept(server: RunningServer, files: Path) -> Iterator[None]:
         yield
     finally:
         for log, start in starts.items():
-            with log.open("rb") as whole:
+            with suppress(OSError), log.open("rb") as whole:  # a copy isn't worth a measurement
                 whole.seek(start)
                 if part := whole.read():
                     (files / log.name).write_bytes(part)

@@ -14,7 +14,7 @@ from infersweep.errors import UsageError
 from infersweep.launch.process import Scheduler
 from infersweep.measure.blocks import Block
 from infersweep.plan.targets import Target
-from infersweep.secrecy import replace_secrets
+from infersweep.secrecy import redact, replace_secrets
 
 # Secrets travel in the environment; the file holds their variables' names.
 SECRET_PREFIX = "INFERSWEEP_SECRET_"
@@ -50,6 +50,9 @@ def freeze(order: Order, secrets: dict[str, str]) -> str:
             "search": target.search and target.search.model_dump(mode="json"),
         }
 
+    setup = "\n".join(order.block.settings.slurm.setup) if order.scheduler == "slurm" else ""
+    if redact(setup) != setup:
+        setup = f'eval "${variable_for(setup)}"'
     return json.dumps(
         {
             **vars(order),
@@ -57,7 +60,7 @@ def freeze(order: Order, secrets: dict[str, str]) -> str:
             "block": order.block.experiment,
             "launches": [list(map(frozen, launch)) for launch in order.block.launches],
             "redo": sorted(order.redo),
-            "setup": order.block.settings.slurm.setup if order.scheduler == "slurm" else [],
+            "setup": setup,
         },
         default=str,
     )

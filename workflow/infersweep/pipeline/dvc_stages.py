@@ -19,9 +19,8 @@ from infersweep.pipeline.driver import drive, scheduler_of
 from infersweep.pipeline.planning import plan
 from infersweep.pipeline.request import Request
 from infersweep.pipeline.run import Run
-from infersweep.pipeline.selection import current_results, select
+from infersweep.pipeline.selection import Work, current_results, select
 from infersweep.pipeline.terminal import counted, plain_console, print_error
-from infersweep.store.gather import experiment_folders
 
 METRICS_FOLDER = Path("metrics")
 
@@ -35,21 +34,40 @@ def project_request() -> Request:
             f"config/config.yaml puts results in {request.results}, but dvc.yaml tracks "
             f"{', '.join(tracked)}; name the same folder in both"
         )
-    lock = Path("dvc.lock")
-    was_measured = lock.exists() and "measure" in read_table(lock).get("stages", {})
-    if was_measured and not experiment_folders(request.results):
-        raise UsageError(
-            "dvc.lock records results that aren't here, and they would all be measured again. "
-            "Run `dvc pull` or `dvc checkout` first; to start afresh, delete dvc.lock"
-        )
     return request
 
 
 def datasets(request: Request) -> int:
-    request.site.catalog.folder.mkdir(exist_ok=True)
     work = select(plan(request).experiments, request, "local")
+    _refuse_unpulled_results(work, request.results)
+    request.site.catalog.folder.mkdir(exist_ok=True)
     preflight.fetch_datasets(work, plain_console(stderr=True))
     return ExitCode.OK
+
+
+def _refuse_unpulled_results(work: list[Work], results: Path) -> None:
+    """A point that looks missing may only be waiting for `dvc pull` or `dvc checkout`."""
+    missing = {
+        f"{each.experiment.name}/{target.shelf}/{target.name}.json"
+        for each in work
+        for target in each.targets
+        if not each.results.folder.run(target.name).exists()  # else it was deleted on purpose
+    }
+    if not missing or not Path("dvc.lock").exists():
+        return
+    from dvc.repo import Repo
+
+    with Repo() as repo:
+        for out in repo.index.outs:
+            if Path(out.fs_path).resolve() != results.resolve() or not out.hash_info:
+                continue
+            listing = Path(out.cache.oid_to_path(out.hash_info.value))
+            recorded = json.loads(listing.read_text()) if listing.exists() else None
+            if recorded is None or not missing.isdisjoint(file["relpath"] for file in recorded):
+                raise UsageError(
+                    "dvc.lock records results that aren't here, and they would be measured again. "
+                    "Run `dvc pull` or `dvc checkout` first; to go on without them, delete dvc.lock"
+                )
 
 
 def measure(request: Request) -> int:

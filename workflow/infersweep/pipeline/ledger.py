@@ -27,13 +27,14 @@ _OUTAGE_PATIENCE_S = 60
 class RunEntry:
     id: str
     scheduler: str
+    user_id: int  # a colleague may share the folder
     ray_addresses: list[str]
     blocks: dict[str, list[str]]  # block -> its targets, as EXPERIMENT/NAME
 
     def active_jobs(self) -> list[ClusterJob]:
         if self.scheduler == "ray":
             return ray.active_jobs(self.id, self.ray_addresses)
-        return slurm.active_jobs(self.id) if self.scheduler == "slurm" else []
+        return slurm.active_jobs(self.id, self.user_id) if self.scheduler == "slurm" else []
 
 
 class Ledger:
@@ -51,6 +52,8 @@ class Ledger:
             held = lock(self.work / "lock", wait=False)
         except OSError as error:
             raise UsageError(f"can't write to {self.results}: {error.strerror}") from None
+        if shutil.disk_usage(self.work).free == 0:
+            raise UsageError(f"the disk of {self.results} is full; make room")
         if held is None:
             owner = self._owner()
             who = f" (process {owner['pid']} on {owner['host']})" if owner else ""

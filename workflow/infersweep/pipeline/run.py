@@ -21,6 +21,7 @@ from infersweep.pipeline.dry_run import work_lines
 from infersweep.pipeline.ledger import Ledger, RunEntry
 from infersweep.pipeline.planning import plan
 from infersweep.pipeline.progress import Progress
+from infersweep.pipeline.redo import Redo
 from infersweep.pipeline.refresh import Refresher
 from infersweep.pipeline.request import Request
 from infersweep.pipeline.selection import Work, current_results, select
@@ -45,7 +46,7 @@ class Run:
         self.work: list[Work] = []
         self.blocks: dict[str, Block] = {}  # by number
         self.progress: Progress | None = None
-        self.finished = False  # it came to its end without Ctrl-C, whatever its points did
+        self.finished = False  # it wrote its reports, with no Ctrl-C, whatever its points did
         for problem in self.plan.passed_over:
             print_error(problem)
 
@@ -73,6 +74,8 @@ class Run:
         self.choose_work()
         if lacking := preflight.lacks(self.work, self.scheduler, self.request.results):
             raise UsageError("\n".join(lacking))
+        if since := Redo(self.request).since:
+            self.log.print(f"going on with the --redo that began at {since}")
         for work in self.work:
             self.log.print(self._overview(work), style="bold")
             for path in work.results.corrupt:
@@ -104,8 +107,9 @@ class Run:
             for number, block in self.blocks.items()
         }
         addresses = {ray.address_of(b) for b in self.blocks.values() if self.scheduler == "ray"}
-        entry = RunEntry(self.id, self.scheduler, sorted(addresses), names)
+        entry = RunEntry(self.id, self.scheduler, os.getuid(), sorted(addresses), names)
         self.ledger.enter(entry)
+        Redo(self.request).begin()
         self._freeze_blocks()
         # Snakemake would answer SIGTERM by waiting for whole blocks. Ending at once ends the local
         # blocks too, and leaves a cluster's to be found again.
@@ -166,11 +170,13 @@ class Run:
                 report = self._write_reports(work, results)
             except (OSError, UsageError) as error:
                 print_error(f"the report of {results.name} can't be written: {error}")
-                failed = True
+                failed, self.finished = True, False
                 continue
             failed |= self._print_outcome(work, results)
             gated |= self.request.only is None and closing.gate_fails(results, self.out)
             self.out.print(f"Report: {closing.shown(report)}")
+        if not failed:
+            Redo(self.request).end()
         if self.plan.passed_over:
             print_error(f"{counted(len(self.plan.passed_over), 'file')} had mistakes; see above")
             return ExitCode.USAGE

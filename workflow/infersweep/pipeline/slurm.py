@@ -104,10 +104,10 @@ def lacks(blocks: list[Block]) -> list[str]:
     return found
 
 
-def active_jobs(run: str) -> list[ClusterJob]:
+def active_jobs(run: str, user_id: int) -> list[ClusterJob]:
     """Asked of Slurm itself, so a job counts even if the driver died while submitting it."""
     jobs = []
-    for line in _ask("squeue", "--me", "--noheader", "--format=%i|%T|%k").splitlines():
+    for line in _ask("squeue", f"--user={user_id}", "--noheader", "--format=%i|%T|%k").splitlines():
         job, state, comment = [*line.split("|", 2), "", ""][:3]
         if (ours := _COMMENT.fullmatch(comment.strip())) and ours["run"] == run:
             queued = state in ("PENDING", "CONFIGURING", "REQUEUED")

@@ -26,9 +26,9 @@ _RESULT_SHELVES = ("points", "searches", "accuracy")
 def _exiting_on_mistakes() -> Iterator[None]:
     try:
         yield
-    except UsageError as error:
+    except (UsageError, OSError) as error:
         print_error(error)
-        sys.exit(ExitCode.USAGE)
+        sys.exit(ExitCode.USAGE if isinstance(error, UsageError) else ExitCode.POINT_FAILED)
 
 
 class Pipeline:
@@ -45,10 +45,12 @@ class Pipeline:
         if self.handed_over:
             return self.handed_over
         with _exiting_on_mistakes():
+            if self.workflow.touch:
+                raise UsageError("--touch does nothing here: modification times decide nothing")
             request = Request.from_snakemake(self.config)
             run = Run(replace(request, only=self._files_asked_for()), self._scheduler())
             self._refuse_unknown_files(run)
-            if self.workflow.executor_plugin is None or self.workflow.dryrun or self.workflow.touch:
+            if self.workflow.executor_plugin is None or self.workflow.dryrun:
                 run.choose_work()
             else:
                 if not self.workflow.output_settings.verbose:
@@ -61,7 +63,7 @@ class Pipeline:
         name = getattr(self.workflow.executor_plugin, "name", "local")
         if name in ("slurm", "ray"):
             return "slurm" if name == "slurm" else "ray"
-        if name not in ("local", "dryrun", "touch"):
+        if name not in ("local", "dryrun"):
             raise UsageError(f"the executor {name} is not supported; use local, slurm or ray")
         return "local"
 
@@ -104,7 +106,7 @@ class Pipeline:
         order = ORDERS / wildcards.run / f"{wildcards.block}.json"
         command = [sys.executable, "-m", "infersweep.measure", str(order)]
         if not self.plans and (setup := json.loads(order.read_text())["setup"]):
-            return ["bash", "-ec", "\n".join([*setup, 'exec "$@"']), "slurm.setup", *command]
+            return ["bash", "-ec", f'{setup}\nexec "$@"', "slurm.setup", *command]
         return command
 
     def threads(self, wildcards: Any) -> int:
@@ -131,7 +133,8 @@ class Pipeline:
         return of_block
 
     def start(self) -> None:
-        self.run.start()
+        with _exiting_on_mistakes():
+            self.run.start()
 
     def finish(self) -> None:
         """Exits, so that the exit code is ours and not Snakemake's."""

@@ -2,15 +2,16 @@
 
 import re
 import socket
-from collections import Counter
 from difflib import get_close_matches
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from infersweep.config.document import UNSET, Origin, Table, read_table
 from infersweep.config.experiment import Outline, PointSettings
+from infersweep.config.load import Length
 from infersweep.config.mistakes import Mistakes, did_you_mean, origin_of, validate
-from infersweep.config.overrides import nest, overlay, value_at
+from infersweep.config.overrides import leaves, nest, overlay, value_at
 from infersweep.config.passthrough import as_text
 from infersweep.config.site import Site, read_site
 from infersweep.errors import UsageError
@@ -105,11 +106,9 @@ class _Expansion:
             refuse_overlap(paths, f"the variant {name}", swept, "sweep")
         targets: list[Target] = []
         seen: dict[tuple[str, str], Target] = {}
-        twins: Counter[str] = Counter()
-        for row in rows:
-            merged = self.base
-            for layer in row.layers:
-                merged = overlay(merged, layer)
+        twins: dict[str, list[Target]] = {}
+        bases = [reduce(overlay, row.layers, self.base) for row in rows]
+        for row, merged in zip(rows, bases, strict=True):
             for name, layer in variants.items():
                 first = self.first_repeat(merged, (layer, self.last, searched), row, name)
                 if first is None:
@@ -118,10 +117,13 @@ class _Expansion:
                     self.refuse_duplicate(earlier, first)
                     continue
                 seen[name, first.id] = first
-                twins[first.id] += 1
-                targets += repeats_of(first, self.outline.repeats, twins[first.id])
+                twins.setdefault(first.id, []).append(first)
+                self.refuse_false_twin(twins[first.id][0], first)
+                targets += repeats_of(first, self.outline.repeats, len(twins[first.id]))
         self.mistakes.raise_any()
         self.exclusions.refuse_unknown_paths()
+        for layer in (*variants.values(), self.last):
+            self.refuse_idle_unsets(layer, [*bases, *variants.values()])
         if not targets:
             raise UsageError(f"{self.table.origins['exclude']}: exclude: no point is left")
         return targets + accuracy_targets(targets)
@@ -190,11 +192,28 @@ class _Expansion:
         resolved = value_at(settings, path)
         if isinstance(resolved, int | float):
             return int(resolved) if isinstance(resolved, float) and resolved % 1 == 0 else resolved
-        if path.endswith("put_tokens") and resolved not in (None, UNSET):
+        if isinstance(resolved, Length):
             return resolved.min if resolved.min == resolved.max else str(resolved)
         value = value_at(written, path)
         name = path.rpartition(".")[2]
         return "unset" if value is UNSET else as_text(redact({name: value})[name])
+
+    def refuse_idle_unsets(self, layer: Table, below: list[Table]) -> None:
+        """A misspelt one would quietly turn a comparison into an A/A test."""
+        for path, value, origin in leaves(layer):
+            if value is UNSET and all(value_at(table, path) is UNSET for table in below):
+                hint = did_you_mean(path, [known for known, _, _ in leaves(below[0])])
+                raise UsageError(f"{origin}: {path}: there is nothing to unset{hint}")
+
+    def refuse_false_twin(self, first: Target, twin: Target) -> None:
+        """Twins are told apart by their order alone, so nothing may really differ between them."""
+        for key in ("slurm", "cluster", "ray") if twin is not first else ():
+            if getattr(first.settings, key) != getattr(twin.settings, key):
+                self.mistakes.add(
+                    f"{self.table.origins['variants']}: variants: {first.variant} and "
+                    f"{twin.variant} differ only in `{key}`, which doesn't count in an id; give "
+                    "each its own `hardware` or `server.build`"
+                )
 
     def refuse_duplicate(self, earlier: Target, later: Target) -> None:
         if self.last and earlier.labels == later.labels:

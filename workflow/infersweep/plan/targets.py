@@ -56,6 +56,8 @@ class Target:
             identity |= {"search": search.identity(), "slo": settings.slo.identity()}
             if rounds := settings.load.rounds:  # the count of requests follows the concurrency
                 identity["rounds"] = rounds
+            if limit := settings.control.point_timeout_s:  # a probe that takes longer fails the SLO
+                identity["limit_s"] = float(limit)
         target_id = digest(identity)
         name = file_name(stem, 1, target_id)
         return cls(
@@ -84,7 +86,7 @@ class Target:
         number = int(value) if value % 1 == 0 else value
         load = self.settings.load.model_copy(update={key: number})
         settings = self.settings.model_copy(update={"load": load})
-        kept = self.identity.keys() - {"search", "slo", "rounds"}
+        kept = self.identity.keys() - {"search", "slo", "rounds", "limit_s"}
         return self.identified(
             {**{key: self.identity[key] for key in kept}, "load": load.identity()},
             point_stem(settings),
@@ -124,8 +126,9 @@ def accuracy_targets(targets: list[Target]) -> list[Target]:
             continue
         kept = target.identity.keys() & {"hardware", "server", "twin", "repeat"}
         identity = {key: target.identity[key] for key in kept} | {"accuracy": accuracy.identity()}
-        if target.settings.load.model:
-            identity["model"] = target.settings.load.model
+        for key in ("model", "tokenizer"):
+            if chosen := getattr(target.settings.load, key):
+                identity[key] = str(chosen)
         stem = f"accuracy-{target.settings.server.engine}"
         score = target.identified(identity, stem, shelf="accuracy", search=None)
         earlier = scored.get((score.variant, score.id), score)

@@ -32,14 +32,23 @@ def stale_reasons(
             if not known:
                 continue
             current, where = getattr(here.get(server_id), field, None), "here"
-            # A cluster's GPUs are not those of the machine that drives it.
-            if not current or (field == "gpus" and known[0][2].provenance.scheduler != "local"):
+            if not current or not _is_seen_from_here(field, known[0][2]):
                 current, where = known[0][1], "in the newest point"
             for name, value, _ in known:
                 if value != current:
                     reason = f"{words} was {_shown(value)}, and is {_shown(current)} {where}"
                     reasons.setdefault(name, []).append(reason)
     return {name: "; ".join(found) for name, found in reasons.items()}
+
+
+def _is_seen_from_here(field: str, record: Record) -> bool:
+    """A cluster's nodes share files with this machine, but not its GPUs, PATH or Docker daemon."""
+    if record.provenance.scheduler not in ("slurm", "ray") or field == "model_revision":
+        return True
+    return field != "gpus" and record.settings["server"]["runtime"]["kind"] not in (
+        "host",
+        "docker",
+    )
 
 
 def _shown(value: object) -> str:

@@ -4,6 +4,7 @@ import argparse
 import math
 from collections.abc import Sequence
 from difflib import get_close_matches
+from functools import cache
 from typing import NoReturn
 
 
@@ -51,8 +52,8 @@ MODEL_FLAGS = {
 }
 
 
-def parse(argv: Sequence[str]) -> argparse.Namespace:
-    """Raises ValueError, naming the flag."""
+@cache
+def _parser() -> _Parser:
     parser = _Parser(prog="infersweep.launch.simulator", allow_abbrev=False, add_help=False)
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=0)
@@ -64,7 +65,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     for name, (kind, default) in MODEL_FLAGS.items():
         spellings = dict.fromkeys((f"--{name}", f"--{name.replace('-', '_')}"))
         parser.add_argument(*spellings, type=kind, default=default)  # type: ignore[arg-type]
-    options, unknown = parser.parse_known_args(argv)
+    return parser
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Raises ValueError, naming the flag."""
+    options, unknown = _parser().parse_known_args(argv)
     if unknown:
         name = unknown[0].lstrip("-")
         known = [*MODEL_FLAGS, "prefix-cache"]
