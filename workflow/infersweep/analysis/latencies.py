@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from infersweep.load.samples import Floats, latencies_ms, numbers, read_samples, succeeded
 
-_NUMBERS = ["scheduled_s", "sent_s", "first_token_s", "last_token_s", "ended_s", "output_tokens"]
+_NUMBERS = ["scheduled_s", "sent_s", "first_token_s", "last_token_s", "output_tokens"]
 
 
 @dataclass(frozen=True)
@@ -30,20 +30,25 @@ class Latencies:
 
 def read_latencies(folder: Path) -> Latencies | None:
     """None for a point whose samples are absent, can't be read, or hold no times."""
+    if (table := _read(folder, [*_NUMBERS, "error"])) is None:
+        return None
+    scheduled, sent, first, last, tokens = (numbers(table, name) for name in _NUMBERS)
+    ms, failed = latencies_ms(sent, first, last, tokens), ~succeeded(table)
+    ttft, e2e, textless = ms["ttft_ms"], ms["e2e_ms"], np.isnan(last)
+    # Such replies are rare, and a large report reads thousands of these files.
+    if (textless & ~failed).any() and (ends := _read(folder, ["ended_s"])):
+        whole = np.where(textless, (numbers(ends, "ended_s") - sent) * 1e3, np.nan)
+        ttft, e2e = np.fmin(ttft, whole), np.fmin(e2e, whole)
+        if np.isnan(np.fmin(ttft, e2e)).all():
+            return None
+    lag = np.fmax((sent - scheduled) * 1e3, 0)
+    waited = ms | {"ttft_ms": ttft + lag, "e2e_ms": e2e + lag}
+    return Latencies(ms, waited, np.fmax(tokens, 0), failed)
+
+
+def _read(folder: Path, columns: list[str]) -> pa.Table | None:
     try:
-        table = read_samples(folder, [*_NUMBERS, "error"])
+        table = read_samples(folder, columns)
     except (pa.ArrowException, OSError):
         return None
-    if table is None:
-        return None
-    scheduled, sent, first, last, ended, tokens = (numbers(table, name) for name in _NUMBERS)
-    textless = np.isnan(last)
-    if textless.all() and np.isnan(np.fmax(first, ended)).all():
-        return None
-    ms = latencies_ms(sent, first, last, tokens)
-    lag_ms, whole_ms = np.fmax((sent - scheduled) * 1e3, 0), (ended - sent) * 1e3
-    waited = {
-        name: np.where(textless & np.isnan(ms[name]), whole_ms, ms[name]) + lag_ms
-        for name in ("ttft_ms", "e2e_ms")
-    }
-    return Latencies(ms, ms | waited, np.fmax(tokens, 0), ~succeeded(table))
+    return table if table is not None and table.num_rows else None

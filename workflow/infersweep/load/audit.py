@@ -21,6 +21,7 @@ ENOUGH_SAMPLES = 10
 SHORTFALL_SHARE = 0.02
 TEXTLESS_SHARE = 0.1
 TEXTLESS_FLOOR_GAPS = 4  # a reply may well end on a few tokens without text
+TEXTLESS_FLOOR_S = 0.1  # and a busy server closes a stream late
 DRIFT_SHARE = 0.02
 DRIFT_FLOOR_TOKENS = 1
 CACHED_SHARE = 0.1
@@ -113,7 +114,7 @@ def _text_ended_early(point: _Point) -> str | None:
     first, last, ended = map(point.column, ("first_token_s", "last_token_s", "ended_s"))
     gap_s = (point.metrics.itl_ms.mean or 0) / 1e3
     known = point.good & np.isfinite(ended - first)
-    late = known & (ended - last > max(LATE_FLOOR_MS / 1e3, TEXTLESS_FLOOR_GAPS * gap_s))
+    late = known & (ended - last > max(TEXTLESS_FLOOR_S, TEXTLESS_FLOOR_GAPS * gap_s))
     textless_s = 0.0
     for row in np.flatnonzero(late).tolist():
         gaps, tokens = point.samples["chunk_gaps_ms"][row], point.samples["output_tokens"][row]
