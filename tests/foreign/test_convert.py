@@ -94,6 +94,24 @@ def test_files_are_found_beside_the_job_and_the_printed_experiment_is_the_same(j
     assert [t.id for t in again.targets] == [t.id for t in planned(file).targets]
 
 
+def test_the_routers_settings_are_carried_over_without_its_key(job):
+    key = "internal_request_auth_key: hunter22"
+    extra = (
+        f"router_config: {{type: load_balancing}}\nserver_config_extra: {{num_workers: 2, {key}}}"
+    )
+    file = job(("hardware:", f"{extra}\nhardware:"), ("max_batch_size: 48", key))
+    (settings, _) = (target.settings for target in points(file))
+    check_server(settings)
+    policy = {"router": {"type": "load_balancing"}}
+    assert settings.server.router.config == {
+        "context_servers": policy,
+        "generation_servers": policy,
+        "num_workers": 2,
+        "internal_request_auth_key": True,
+    }
+    assert "hunter22" not in converted_text(file)
+
+
 def test_lm_evals_arguments_keep_their_types(job):
     section = "accuracy: {enable_accuracy_test: true, model_args_extra: 'a=512,b=false,c=0.5,d=x'}"
     accuracy = points(job(("hardware:", f"{section}\nhardware:")))[0].settings.accuracy

@@ -90,6 +90,21 @@ def test_sglang_without_details_is_marked_where_it_differs(imports, fixtures, sa
     assert codes(point) == ["tokens_estimated"]
 
 
+@pytest.mark.parametrize(
+    ("server", "gpus"),
+    [
+        ({"dp_size": 1, "disaggregation_mode": "null"}, 2),
+        ({"dp_size": 2, "pp_size": 3}, 12),
+        ({"dp_size": 2, "enable_dp_attention": True}, 2),
+        ({"disaggregation_mode": "decode"}, None),
+    ],
+)
+def test_sglangs_gpus_are_all_counted_or_unknown(imports, fixtures, saved, server, gpus):
+    run = json.loads((fixtures / "sglang.jsonl").read_text())
+    point = imports.one(saved(run | {"server_info": {"tp_size": 2, **server}}))
+    assert point["provenance"]["gpu_count"] == gpus
+
+
 def test_aiperf_inter_token_latency_is_our_tpot(imports, fixtures, tmp_path):
     summary = shutil.copy(fixtures / "profile_export_aiperf.json", tmp_path / "alone.json")
     metrics = imports.one(summary)["metrics"]

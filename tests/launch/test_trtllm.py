@@ -16,6 +16,7 @@ from support.experiments import settings
 from support.needs import ROOT
 
 ENGINE = ENGINES["trtllm"]
+AUTH_KEY = "internal_request_auth_key"
 FOLDER = Path("/launch")
 NODES = tuple(Node(f"n{index}", f"10.0.0.{index}") for index in range(4))
 ROLES = {
@@ -81,6 +82,37 @@ def test_the_router_is_given_every_worker_and_all_are_waited_for():
     assert file(deployment, "placement.yaml")["prefill-1"] == {"port": 9003, "gpus": {"n2": [2, 3]}}
 
 
+@pytest.mark.parametrize(("scheduler", "is_rank"), [("slurm", True), ("local", False)])
+def test_the_router_can_start_mpi_under_slurm(scheduler, is_rank):
+    given = point({"roles": {"prefill": {}, "decode": {}}})
+    router = processes(given, scheduler=scheduler)["router"]
+    assert (router.task_per_gpu, router.slots) == (is_rank, (Slot(0, None),))
+
+
+def test_the_routers_config_is_merged_over_ours_and_counts_in_the_id():
+    config = {"max_retries": 0, "generation_servers": {"router": {"type": "load_balancing"}}}
+    given = point({"router": {"config": config}})
+    written = file(described(given), "router.yaml")
+    assert (written["max_retries"], written["port"]) == (0, 9000)
+    assert written["generation_servers"] == {
+        "num_instances": 1,
+        "urls": ["10.0.0.0:9001"],
+        "router": {"type": "load_balancing"},
+    }
+    assert given.server.identity()["router"] == {"config": config}
+    assert "router" not in point({"router": {"config": {}}}).server.identity()
+
+
+def test_each_launch_makes_up_one_key_for_its_router_and_workers():
+    def keys():
+        deployment = described(point({"router": {"config": {AUTH_KEY: True}}}))
+        return {file(deployment, f"{n}.yaml")[AUTH_KEY] for n in ("router", "prefill", "decode")}
+
+    (first,), (second,) = keys(), keys()
+    assert len(first) == 64
+    assert first != second
+
+
 def test_each_role_gets_its_config_with_its_sizes():
     assert file(described(point({"config": {"shared": None}})), "prefill.yaml") == {
         "shared": None,
@@ -93,7 +125,7 @@ def test_each_role_gets_its_config_with_its_sizes():
 
 def test_gen_only_tells_decode_workers_their_share_and_shares_no_launch():
     server = {"mode": "gen_only", "roles": {"prefill": {}, "decode": {"replicas": 2}}}
-    given = point(server, load={"concurrency": 16})
+    given = point(server, load={"concurrency": 16, "warmup": 0})
     started = processes(given)
     assert started["decode-1"].env["TLLM_BENCHMARK_REQ_QUEUES_SIZE"] == "8"
     assert started["decode-1"].env["TRTLLM_DISABLE_KV_CACHE_TRANSFER_OVERLAP"] == "1"
@@ -103,7 +135,7 @@ def test_gen_only_tells_decode_workers_their_share_and_shares_no_launch():
 
 
 def test_gen_only_is_not_tried_with_a_lone_request_that_it_would_never_answer():
-    deployment = described(point({"mode": "gen_only"}, load={"concurrency": 8}))
+    deployment = described(point({"mode": "gen_only"}, load={"concurrency": 8, "warmup": 0}))
     with Readiness(replace(deployment, probes=()), timeout_s=1) as readiness:
         assert readiness.wait(60)
     assert described(point()).answers_lone_request
@@ -132,6 +164,12 @@ def test_an_aggregated_server_outside_slurm_spawns_its_own_ranks():
     assert not process.task_per_gpu
 
 
+def test_docker_has_no_slurm_steps_so_the_server_spawns_its_own_ranks_there():
+    server = {"roles": {"prefill": {}, "decode": {}}, "runtime": {"kind": "docker", "image": "i"}}
+    started = processes(point(server)).values()
+    assert {(each.argv[0], each.task_per_gpu) for each in started} == {("trtllm-serve", False)}
+
+
 def test_a_worker_spans_nodes_only_under_slurm():
     with pytest.raises(MeasurementError, match="decode-0 spans 2 nodes"):
         described(point(), scheduler="ray")
@@ -158,6 +196,24 @@ def test_the_users_environment_outranks_ours_and_stays_off_the_router():
         ({"mode": "gen_only"}, {"rate": 2, "requests": 9}, "load.concurrency"),
         ({"mode": "gen_only"}, {"concurrency": 8, "requests": 4}, "load.requests"),
         ({"mode": "gen_only"}, {"concurrency": 8, "warmup": 2}, "load.warmup"),
+        ({"mode": "gen_only"}, {"concurrency": 8, "warmup": {"rounds": 1}}, "load.warmup"),
+        ({"mode": "gen_only"}, {"warmup": 0, "prefix_cache": "warm"}, "load.prefix_cache"),
+        ({"config": {"env_overrides": {"HF_TOKEN": "hf_abc"}}}, {}, "server.config.env_overrides"),
+        ({"config": {AUTH_KEY: "hunter22"}}, {}, f"server.config.{AUTH_KEY}"),
+        ({"router": {"config": {AUTH_KEY: "hunter22"}}}, {}, f"server.router.config.{AUTH_KEY}"),
+        ({"router": {"config": {"password": "hunter22"}}}, {}, "server.router.config.password"),
+        ({"router": {"config": {"port": 1}}}, {}, "server.router.config.port"),
+        (
+            {"router": {"config": {"context_servers": 2}}},
+            {},
+            "server.router.config.context_servers",
+        ),
+        (
+            {"router": {"config": {"context_servers": {"urls": []}}}},
+            {},
+            "server.router.config.context_servers.urls",
+        ),
+        ({"roles": None, "router": {"config": {"max_retries": 0}}}, {}, "server.router"),
     ],
 )
 def test_what_would_fail_or_hang_on_the_gpus_is_refused_beforehand(server, load, key):

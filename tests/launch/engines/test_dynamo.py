@@ -6,6 +6,8 @@ from support.deployments import by_name, checked, described, line, needs, where
 
 MOCK = {"engine": "dynamo", "model": "org/m", "worker": "mock"}
 REAL = {"engine": "dynamo", "model": "org/m", "worker": "vllm"}
+ETCD = {"args": {"discovery-backend": "etcd"}}
+ACROSS_NODES = {**REAL, **ETCD, "router": ETCD}
 
 
 def readiness(**workers):
@@ -17,7 +19,7 @@ def test_only_mock_workers_are_simulated_and_need_no_gpu():
     assert ENGINES["dynamo"].is_simulated(checked(MOCK).server)
     assert not ENGINES["dynamo"].is_simulated(checked(REAL).server)
     assert needs({**MOCK, "replicas": 8}, 4) == Needs(1, 0, 0)
-    assert needs({**REAL, "replicas": 3, "models": 2}, 4) == Needs(2, 4, 6)
+    assert needs({**ACROSS_NODES, "replicas": 3, "models": 2}, 4) == Needs(2, 4, 6)
 
 
 def test_the_tokenizer_may_not_fall_back():
@@ -62,7 +64,8 @@ def test_ready_means_every_worker():
 
 def test_vllm_workers_take_their_roles_nodes_and_connector():
     roles = {"prefill": {}, "decode": {"tensor_parallel": 2}}
-    processes = by_name(described({**REAL, "roles": roles}, 1, where(3)))
+    processes = by_name(described({**ACROSS_NODES, "roles": roles}, 1, where(3)))
+    assert all("--discovery-backend etcd" in line(process) for process in processes.values())
     assert list(processes) == ["frontend", "decode-0", "decode-0-node1", "prefill-0"]
     prefill = processes["prefill-0"]
     assert line(prefill).startswith("python3 -m dynamo.vllm --model org/m ")

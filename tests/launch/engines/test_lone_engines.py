@@ -41,6 +41,22 @@ def test_an_engine_on_the_cpu_asks_for_no_gpu(server, gpus):
     assert needs(server, 4, tokenizer="org/m") == Needs(1, gpus, gpus)
 
 
+@pytest.mark.parametrize(
+    ("server", "visible"),
+    [
+        ({**LLAMA, "args": {"-ngl": 99}}, (0,)),
+        ({**LLAMA, "args": {"-ngl": 99, "-ts": "3,1"}}, (0, 1)),
+        ({**LLAMA, "args": {"-ngl": 99, "device": "CUDA2"}}, None),
+        (TRANSFORMERS, (0,)),
+        ({**TRANSFORMERS, "pipeline_parallel": 2}, (0, 1)),
+        ({**TRANSFORMERS, "args": {"device": "cuda:2"}}, None),
+    ],
+)
+def test_an_engine_that_would_take_every_gpu_sees_only_those_that_are_counted(server, visible):
+    assert described(server, tokenizer="org/m").processes[0].slots[0].gpus == visible
+    assert needs(server, tokenizer="org/m").gpus == len(visible or [2])
+
+
 def test_transformers_is_never_sent_what_it_refuses():
     deployment = described(TRANSFORMERS)
     assert line(deployment.processes[0]) == "transformers serve org/m --host 127.0.0.1 --port 9000"
@@ -69,6 +85,12 @@ def test_a_commands_parallel_sizes_say_what_it_takes():
     server = {"engine": "command", "model": "m", "command": ["s"], "port": 1, "tensor_parallel": 8}
     assert needs(server, 8) == Needs(1, 8, 8)
     assert needs({**server, "env": {"CUDA_VISIBLE_DEVICES": ""}}, 8) == Needs(1, 0, 0)
+
+
+def test_a_command_that_states_no_size_gets_a_gpu_but_no_figures_per_gpu():
+    server = {"engine": "command", "model": "m", "command": ["s"], "port": 1}
+    assert needs(server) == Needs(1, 1, 0)
+    assert needs({**server, "tensor_parallel": 1}) == Needs(1, 1, 1)
 
 
 def test_an_external_server_is_scraped_and_never_started(monkeypatch):

@@ -12,6 +12,7 @@ VLLM = {"engine": "vllm", "model": "m"}
 SGLANG = {"engine": "sglang", "model": "m"}
 MOCK = {"engine": "dynamo", "model": "m", "worker": "mock"}
 LLAMA = {"engine": "llamacpp", "model": "m.gguf"}
+TRANSFORMERS = {"engine": "transformers", "model": "m"}
 EXTERNAL = {"engine": "external", "model": "m", "url": "http://127.0.0.1:1"}
 COMMAND = {"engine": "command", "model": "m", "command": ["serve", "{port}"]}
 RAY = {"distributed-executor-backend": "ray"}
@@ -34,6 +35,20 @@ RAY = {"distributed-executor-backend": "ray"}
         ({**VLLM, "config": {"api-key": "hunter22"}}, "config.api-key", "secret"),
         ({**VLLM, "roles": {"prefill": {"args": {"-pp": 2}}}}, "roles.prefill.args.-pp", "sets"),
         ({**VLLM, "replicas": 2, "router": {"args": {"port": 1}}}, "router.args.port", "sets"),
+        ({**VLLM, "replicas": 2, "router": {"config": {"a": 1}}}, "router.config", "only trtllm"),
+        ({**MOCK, "router": {"config": {"a": 1}}}, "router.config", "only trtllm"),
+        ({**MOCK, "worker": "vllm", "replicas": 5}, "args.discovery-backend", "etcd"),
+        (
+            {**MOCK, "worker": "vllm", "replicas": 5, "args": {"discovery-backend": "etcd"}},
+            "args.discovery-backend",
+            "router.args",
+        ),
+        ({**TRANSFORMERS, "pipeline_parallel": 5}, "pipeline_parallel", "a node has 4"),
+        (
+            {**TRANSFORMERS, "pipeline_parallel": 2, "args": {"device": "cuda:1"}},
+            "pipeline_parallel",
+            "device: auto",
+        ),
         ({**VLLM, "tensor_parallel": 5}, "tensor_parallel", "don't divide evenly"),
         ({**VLLM, "replicas": 2, "args": RAY}, "args.distributed-executor-backend", "one vllm"),
         (
@@ -62,7 +77,7 @@ RAY = {"distributed-executor-backend": "ray"}
         ),
         ({**LLAMA, "args": {"-m": "other.gguf"}}, "args.-m", "server.model"),
         ({**LLAMA, "config": {"a": 1}}, "config", "doesn't take"),
-        ({"engine": "transformers", "model": "m", "replicas": 2}, "replicas", "doesn't take"),
+        ({**TRANSFORMERS, "replicas": 2}, "replicas", "doesn't take"),
         ({**COMMAND, "command": []}, "command", "give the program"),
         ({**COMMAND, "command": ["serve"]}, "command", "port is unknown"),
         ({**COMMAND, "command": ["serve", {"port": None}]}, "command", "quote it: '{port}'"),

@@ -30,6 +30,14 @@ def test_the_router_learns_each_prefill_workers_bootstrap_port():
     ) in line(processes["router"])
 
 
+def test_a_proxy_serves_downloads_but_not_the_workers_calls_to_each_other(monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", "mirror")
+    env = described({**SGLANG, "roles": {"prefill": {}}}, 1, where(2)).processes[0].env
+    assert env["no_proxy"] == env["NO_PROXY"] == "mirror,127.0.0.1,10.0.0.1,10.0.0.2"
+    assert "http_proxy" not in env
+
+
 def test_token_ids_are_sent_to_a_server_but_not_through_the_router():
     assert described(SGLANG).endpoint.dialect.takes_token_ids
     assert not described({**SGLANG, "replicas": 2}).endpoint.dialect.takes_token_ids

@@ -8,6 +8,8 @@ from infersweep.errors import MeasurementError
 from infersweep.launch.deployment import Needs
 from infersweep.launch.engines import ENGINES
 from infersweep.launch.process import Slot
+from infersweep.measure.blocks import blocks_of
+from infersweep.plan.expand import read_experiment
 from support.deployments import by_name, checked, described, line, needs, where
 
 VLLM = {"engine": "vllm", "model": "org/m"}
@@ -69,6 +71,11 @@ def test_config_is_written_as_yaml_that_pyyaml_reads_back():
     deployment = described({**VLLM, "config": config})
     assert yaml.safe_load(deployment.files[Path("/launch/server.yaml")]) == config
     assert "--config /launch/server.yaml" in line(deployment.processes[0])
+
+
+def test_a_switch_in_config_is_spelt_so_that_vllm_does_not_skip_it():
+    files = described({**VLLM, "config": {"enable_prefix_caching": False}}).files
+    assert yaml.safe_load(files[Path("/launch/server.yaml")]) == {"enable-prefix-caching": False}
 
 
 def test_a_server_that_spans_nodes_has_a_process_with_its_own_address_on_each():
@@ -161,6 +168,14 @@ def test_ray_ranks_are_not_handed_another_nodes_interface():
     assert "GLOO_SOCKET_IFNAME" not in env
 
 
+def test_ray_ranks_get_the_users_variables_and_the_fresh_caches():
+    server = {**ON_RAY, "fresh_compile_cache": True, "env": {"HSA_XNACK": 1}}
+    env = offline(server, where(2, "ray", ["eth1", "eth1"]), 1).env
+    carried = set(env["VLLM_RAY_EXTRA_ENV_VARS_TO_COPY"].split(","))
+    assert {"HSA_XNACK", "TRITON_CACHE_DIR", "GLOO_SOCKET_IFNAME"} < carried
+    assert "VLLM_HOST_IP" not in carried
+
+
 def test_the_ray_back_end_cannot_span_slurm_nodes():
     with pytest.raises(MeasurementError, match="use the ray profile"):
         offline(ON_RAY, where(2, "slurm"), 1)
@@ -174,8 +189,11 @@ def test_offline_gets_the_model_sizes_config_and_args_as_flags():
     assert "VLLM_CACHE_ROOT" not in engine.env
 
 
-def test_each_offline_point_gets_an_empty_compile_cache_of_its_own():
+def test_each_offline_point_gets_an_empty_compile_cache_of_its_own(tmp_path):
     server = {**VLLM, "fresh_compile_cache": True}
     assert Path(offline(server).env["VLLM_CACHE_ROOT"]).is_relative_to("/scratch")
-    first, second = (checked(server, client="offline", requests=count) for count in (1, 2))
-    assert ENGINES["vllm"].launch_key(first) != ENGINES["vllm"].launch_key(second)
+    (file := tmp_path / "offline.yaml").write_text(
+        f"server: {json.dumps(server)}\nload: {{client: offline}}\nsweep: {{load.requests: [1, 2]}}"
+    )
+    blocks = blocks_of("offline", ("default",), read_experiment(file).targets)
+    assert [len(launch) for block in blocks for launch in block.launches] == [1, 1]

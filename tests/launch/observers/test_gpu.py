@@ -1,5 +1,6 @@
 import os
 import shlex
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 from infersweep.launch.observers import gpu, node_gpus, tenants
 from infersweep.launch.process import Allocation, Node, Slot
 from support.pretend_gpus import Nvidia, pretend_machine
-from support.watching import series, started, wait_for, watch
+from support.watching import python_running, series, started, wait_for, watch
 
 machine = pytest.fixture(pretend_machine, autouse=True, name="machine")
 OURS, OTHER = os.getpid(), os.getppid()
@@ -114,6 +115,42 @@ def test_a_card_cut_into_slices_gives_neither_figures_nor_an_alarm(tmp_path, mac
 def test_rays_workers_are_no_strangers():
     here = [tenants.Tenant("vllm", True, False, False), tenants.Tenant("ray::", False, True, True)]
     assert tenants.strangers(here) == []
+
+
+@pytest.mark.parametrize(("parent", "codes"), [("raylet", []), ("other", ["busy_gpu"])])
+def test_a_ray_worker_is_no_stranger_under_another_name(
+    tmp_path, machine, monkeypatch, parent, codes
+):
+    job_age(monkeypatch, -60)
+    (tmp_path / parent).symlink_to("/bin/sh")
+    argv = [tmp_path / parent, "-c", "/bin/sh -c 'echo $$; read line'; exit"]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
+        machine.nvidia(Nvidia(pids=[int(shell.stdout.readline())]))
+        monkeypatch.setattr(gpu, "own_pids", set)
+        _, findings = observe(tmp_path, [started(slots=(Slot(gpus=(0,)),))])
+    assert [finding.code for finding in findings] == codes
+
+
+def test_a_card_that_only_our_client_opened_is_not_the_servers(tmp_path, machine):
+    with python_running("print(); input()") as server:
+        machine.nvidia(Nvidia(pids=[OURS, OTHER]), Nvidia(pids=[OURS, server.pid]))
+        seen, findings = observe(tmp_path, [started(pids=[server.pid])], gpu_count=1)
+    assert (list(seen.details["gpu"]), findings) == (["gpu-1"], [])
+
+
+def test_under_ray_the_cards_of_a_job_beside_ours_are_left_out(tmp_path, machine):
+    machine.nvidia(Nvidia(pids=[OTHER]), Nvidia(pids=[OURS]))
+    seen, findings = observe(tmp_path, allocation=Allocation("ray"), gpu_count=1)
+    assert (list(seen.details["gpu"]), findings) == (["gpu-1"], [])
+
+
+@pytest.mark.parametrize(
+    ("percent", "counted", "codes"), [(60, 1, ["gpu_count"]), (0, 1, []), (60, 2, [])]
+)
+def test_work_on_more_cards_than_are_counted_is_invalid(tmp_path, machine, percent, counted, codes):
+    machine.nvidia(Nvidia(pids=[OURS]), Nvidia(pids=[OURS], percent=percent))
+    _, findings = observe(tmp_path, gpu_count=counted)
+    assert [finding.code for finding in findings] == codes
 
 
 def test_in_a_container_placement_finds_the_cards_and_no_alarm_is_raised(

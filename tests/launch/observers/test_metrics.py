@@ -160,6 +160,14 @@ def test_the_queues_of_workers_add_up(tmp_path):
     assert observe(tmp_path, pages)[0].headline["queue_length_mean"] == 7
 
 
+def test_a_role_that_serves_no_metrics_leaves_no_figure_for_the_whole_server(tmp_path):
+    handles = [started("decode-0", role="decode"), started("prefill-0", role="prefill")]
+    pages = {"decode-0": Page("", vllm(num_requests_waiting=1))}
+    seen, _ = observe(tmp_path, pages, handles=handles)
+    assert (seen.headline, seen.details["metrics"]["decode-0"]["queue_length_max"]) == ({}, 1)
+    assert seen.not_captured == {"metrics": "the prefill workers serve no /metrics"}
+
+
 def test_a_silent_worker_leaves_no_figure_for_the_whole_server(tmp_path):
     text = vllm(num_requests_waiting=1, nixl_xfer_time_seconds_count=4)
     seen, _ = observe(tmp_path, {"decode-0": Page("", text), "decode-1": Page(500, 500)})

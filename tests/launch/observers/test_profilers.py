@@ -151,6 +151,14 @@ def test_nsys_profiles_are_listed_and_summarised_and_a_missing_one_is_named(tmp_
     assert [finding.code for finding in findings] == ["profiled"]
 
 
+def test_nsys_says_when_it_had_no_process_to_profile(tmp_path):
+    only_prefill = {"kind": "nsys", "roles": ["prefill"]}
+    watching = watch(tmp_path, {"profilers": [only_prefill]}, handles=[started(role="decode")])
+    with watching.window():
+        pass
+    assert "no process" in watching.finish()[0].not_captured["nsys"]
+
+
 def test_a_tool_that_can_not_attach_loses_no_measurement(tmp_path, monkeypatch):
     install(tmp_path, monkeypatch, "perf", "echo 'Access is limited.' >&2; exit 255")
     watching = watch(tmp_path, {"profilers": ["perf"]}, handles=[started(pids=[os.getpid()])])

@@ -79,3 +79,13 @@ def test_a_lost_ray_node_is_missed(ray_cluster, until):
     finally:
         ray_cluster.start_worker()
     assert "needs 2 nodes and 4 GPUs, but Ray has 1" in refusal
+
+
+@pytest.mark.parametrize(("plugins", "binds"), [("task/cgroup,task/affinity", True), ("", False)])
+def test_a_slurm_that_binds_tasks_to_cpus_is_noticed(on_path, monkeypatch, plugins, binds):
+    config = f"TaskPlugin   = {plugins}\nProctrackType = proctrack/cgroup"
+    on_path("scontrol", f'[ "$2" = config ] && echo "{config}" || echo n1')
+    job = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "n1", "SLURMD_NODENAME": "n1"}
+    for name, value in job.items():
+        monkeypatch.setenv(name, value)
+    assert find_allocation("slurm", Cluster(), Needs()).binds_cpus is binds

@@ -1,3 +1,4 @@
+import errno
 import os
 import subprocess
 import sys
@@ -46,6 +47,35 @@ def test_the_nvidia_preset_passes_only_the_blocks_gpus(place_of, monkeypatch):
     assert description["host_config"]["DeviceRequests"] == [
         {"DeviceIDs": ["2", "5"], "Capabilities": [["gpu"]]}
     ]
+
+
+@pytest.mark.parametrize(
+    ("given", "privileged", "inside"),
+    [("2,5", False, "0,1"), ("2,5", True, "2,5"), ("-1", True, "")],
+)
+def test_a_privileged_container_keeps_to_the_blocks_gpus_too(
+    place_of, monkeypatch, given, privileged, inside
+):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", given)
+    runtime = place_of(kind="docker", image="vllm", privileged=privileged).runtime
+    container = Container(runtime, [], [], given_nvidia_gpus("local"))
+    assert container.gpu_variables == {"CUDA_VISIBLE_DEVICES": inside}
+
+
+def test_amd_cards_that_the_job_may_not_open_stay_outside(place_of, tmp_path, monkeypatch):
+    refusals = {"renderD128": errno.EPERM, "renderD129": errno.EACCES}
+    for name in refusals:
+        (tmp_path / name).touch()
+
+    def refuse(path, _):
+        raise OSError(refusals[path.name], "refused")
+
+    container = Container(place_of(kind="docker", image="i", gpus="rocm").runtime, [], [], None)
+    with monkeypatch.context() as patched:
+        patched.setattr("infersweep.launch.runtimes.docker_container._DRI", tmp_path)
+        patched.setattr(os, "open", refuse)
+        devices = container.for_sdk("name", "id")["host_config"]["Devices"]
+    assert [each["PathOnHost"] for each in devices] == ["/dev/kfd", f"{tmp_path}/renderD129"]
 
 
 def test_a_slurm_jobs_gpus_are_named_to_the_daemon_by_uuid(on_path, monkeypatch):

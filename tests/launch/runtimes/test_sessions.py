@@ -13,6 +13,8 @@ import pytest
 
 from infersweep.errors import MeasurementError
 from infersweep.launch.process import Process, Slot
+from infersweep.launch.process_table import own_pids
+from infersweep.launch.runtimes.devices import kernel_cpu_list
 
 DOCKER = pytest.mark.docker
 CALLER = """
@@ -201,6 +203,21 @@ def test_output_is_none_unless_the_command_succeeds(place, sleepers):
         assert session.output(("no-such-program",)) is None
         assert session.output(("sleep", sleepers.duration), timeout_s=0.2) is None
         assert sleepers.alive() == []
+
+
+def test_what_any_session_started_is_known_as_ours(place, sleepers):
+    with place.open() as session:
+        session.start(Process("client", ("sh", "-c", sleepers.sleep)), place.folder / "log")
+        sleepers.wait_for(1)
+        assert sleepers.alive()[0].pid in own_pids()
+        assert os.getppid() not in own_pids()
+
+
+@pytest.mark.parametrize(
+    ("written", "spelt"), [("1,0", "0-1"), ("8,2-4,3,5", "2-5,8"), ("3-1", "3-1")]
+)
+def test_a_keeper_is_given_cpus_as_the_kernel_spells_them(written, spelt):
+    assert kernel_cpu_list(Process("p", (), cpus=written)) == spelt
 
 
 def test_cpus_are_pinned(place):

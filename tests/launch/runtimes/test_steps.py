@@ -52,6 +52,20 @@ def test_each_gpu_gets_a_pmix_rank_with_its_nodes_devices(step, slots, expected)
 
 
 @real
+def test_only_a_rank_looks_like_one_to_open_mpi(step):
+    argv = ("sh", "-c", "echo ${SLURM_STEP_ID+step} ${PMIX_RANK-none}")
+    assert step.run(*argv) == (0, "none\n")
+    assert step.run(*argv, task_per_gpu=True) == (0, "step 0\n")
+
+
+@real
+def test_a_step_is_not_pinned_to_fewer_cpus_than_were_asked_for(step):
+    status, printed = step.run("true", cpus="0,9000")
+    assert status == 1
+    assert "CPUs 0,9000" in printed
+
+
+@real
 def test_a_gpu_that_the_job_lacks_is_named(step):
     status, printed = step.run("true", slots=(Slot(1, (3,)),))
     assert status == 1
@@ -136,10 +150,12 @@ def test_pyxis_makes_one_named_container_and_installs_once_per_node(pyxis, noted
     for _ in range(2):
         assert place.run("sh", "-c", "echo $A", env={"A": "b"}) == (0, "b\n")
     assert sorted(installs(tmp_path)) == [
-        f"{n} -m pip install {tmp_path}/engine.whl" for n in ("n1", "n2")
+        f"{node} -m pip install {flags}{tmp_path}/engine.whl"
+        for node in ("n1", "n2")
+        for flags in ("--force-reinstall --no-deps ", "")
     ]
     calls = [dict(word.partition("=")[::2] for word in call) for call in noted()]
-    assert [call["--job-name"] for call in calls] == ["create", "install", "p", "p"]
+    assert [call["--job-name"] for call in calls] == ["create", "install", "install", "p", "p"]
     assert calls[0]["--nodelist"] == "n1,n2"
     [name] = {call["--container-name"] for call in calls}
     assert calls[-1]["--container-image"] == f"{tmp_path}/image.sqsh"
@@ -157,8 +173,8 @@ def test_pyxis_builds_a_checkout_on_one_node_and_installs_it_on_all(pyxis, noted
     install = {"repo": str(tmp_path), "build": True, "cuda_architectures": "90-real;100-real"}
     pyxis(install=install).run("true")
     build, *rest = installs(tmp_path)
-    assert build.startswith("n1 scripts/build_wheel.py")
-    assert build.endswith("--cuda_architectures 90-real;100-real")
+    flags = "--use_ccache --clean --cuda_architectures 90-real;100-real"
+    assert build == f"n1 scripts/build_wheel.py {flags}"
     assert f"--container-workdir={tmp_path}" in noted()[1]
     assert sorted(rest) == [f"{node} -m pip install -e {tmp_path}" for node in ("n1", "n2")]
 
@@ -224,3 +240,9 @@ def test_a_dry_run_shows_the_whole_step(place_of):
     assert (argv[0], *argv[-2:]) == ("srun", "trtllm-serve", "m")
     flags = {"--overlap", "--nodelist=a,b", "--nodes=2", "--ntasks=4", "--mpi=pmix", "--label"}
     assert {*flags, "--container-image=/i.sqsh"} < set(argv)
+
+
+def test_no_default_of_a_site_pins_a_step_or_makes_its_container_read_only(place_of):
+    runtime = place_of(kind="pyxis", image="/i.sqsh").runtime
+    argv = shown_argv(runtime, Allocation("slurm", binds_cpus=True), Process("p", ("vllm",)))
+    assert {"--cpu-bind=none", "--container-writable"} < set(argv)

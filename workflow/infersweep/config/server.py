@@ -27,6 +27,8 @@ from infersweep.config.runtime import HOST, Runtime
 EngineName = Literal[
     "sim", "vllm", "sglang", "trtllm", "dynamo", "llamacpp", "transformers", "command", "external"
 ]
+PARALLEL_SIZES = ("tensor_parallel", "pipeline_parallel", "context_parallel")
+SIZES = ("replicas", *PARALLEL_SIZES)  # their product is a number of GPUs
 
 
 class Program(Settings):
@@ -64,6 +66,12 @@ class Roles(Settings):
     decode: Workers = setting(Workers(), "The workers that generate.")
 
 
+class Router(Program):
+    """What is passed through to the router or frontend."""
+
+    config: Config = setting({}, "`trtllm`: more keys for the router's YAML file.")
+
+
 class Server(Workers):
     engine: EngineName = setting(..., "The engine to start.")
     model: Location | None = setting(None, "A hub name or a path. It counts in the id as written.")
@@ -73,7 +81,7 @@ class Server(Workers):
     ready_timeout_s: Positive = setting(1800, "How long start-up may take.", in_id=False)
     restart: Literal["repeat", "point"] = setting("repeat", "Start afresh for each of these.")
     roles: Roles | None = setting(None, "Separate prefill and decode workers.")
-    router: Program = setting(Program(), "The router or frontend before several workers.")
+    router: Router = setting(Router(), "The router or frontend before several workers.")
     url: str | None = setting(None, "`external`: the address of the running server.")
     command: Command = setting(
         (), "`command`: arguments; `{host}`, `{port}`, `{model}` are filled."

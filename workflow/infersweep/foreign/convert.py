@@ -74,6 +74,8 @@ def _styled(value: Any) -> Any:
     """Plain data, with short collections of plain values on one line."""
     if value is UNSET:
         raise UsageError("!unset has no meaning in another tool's config; remove the key")
+    if isinstance(value, float):
+        return float(value)
     if not isinstance(value, dict | list):
         return str(value) if isinstance(value, str) else value
     styled: CommentedMap | CommentedSeq

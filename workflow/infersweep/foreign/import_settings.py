@@ -11,15 +11,14 @@ from infersweep.config.load import Length, Load
 from infersweep.config.mistakes import did_you_mean
 from infersweep.config.overrides import leaves, nest
 from infersweep.config.passthrough import as_text
-from infersweep.config.server import Server
+from infersweep.config.server import SIZES, Server
 from infersweep.errors import UsageError
 from infersweep.secrecy import redact
 
-_SIZES = ("replicas", "tensor_parallel", "pipeline_parallel", "context_parallel")
 _LENGTHS = ("load.input_tokens", "load.output_tokens")
 # Figures are worked out from these, or charts drawn along them; the others are labels.
 _TYPES: dict[str, Any] = {
-    **dict.fromkeys((*_SIZES, "concurrency", "requests"), Count),
+    **dict.fromkeys((*SIZES, "concurrency", "requests"), Count),
     **dict.fromkeys(("rate", "duration_s"), Positive),
     **dict.fromkeys(("input_tokens", "output_tokens"), Length),
     "max_error_rate": Share,
@@ -77,6 +76,6 @@ def gpu_count(server: dict[str, Any]) -> int | None:
     """None unless a size is known: one GPU is not assumed."""
     roles = server.get("roles")
     pools = list(roles.values()) if isinstance(roles, dict) else [server]
-    if not all(isinstance(pool, dict) and pool.keys() & set(_SIZES) for pool in pools):
+    if not all(isinstance(pool, dict) and pool.keys() & set(SIZES) for pool in pools):
         return None
-    return sum(math.prod(pool.get(size, 1) for size in _SIZES) for pool in pools) or None
+    return sum(math.prod(pool.get(size, 1) for size in SIZES) for pool in pools) or None

@@ -10,18 +10,21 @@ from typing import Any
 from infersweep.config.document import Table, read_table
 from infersweep.config.mistakes import validate
 from infersweep.config.paths import absolute
+from infersweep.config.server import PARALLEL_SIZES
 from infersweep.errors import UsageError
 from infersweep.foreign.draft import Draft
 from infersweep.foreign.placeholders import PLACEHOLDER
 from infersweep.foreign.trtllm_schema import TrtllmJob
+from infersweep.launch.engines.trtllm_router import AUTH_KEY
+from infersweep.launch.placement import merged
 
 _TIME_LIMIT_S = 7200  # what that benchmark's router allows a start-up and a request
-_SIZES = ("tensor_parallel", "pipeline_parallel", "context_parallel")
 _LM_EVAL_PINS = Path("envs/lm-eval.txt")
 _WITHOUT_EFFECT = (
     "metadata",
     "slurm.script_file",
     "slurm.job_name",
+    "hardware.compact_packing",
     "environment.work_dir",
     "environment.log_dir",
 )
@@ -94,6 +97,7 @@ def _server(job: TrtllmJob, draft: Draft) -> None:
     _runtime(job, draft, "server.runtime")
     _variables(job, draft, "server.env", "worker_env_var")
     _variables(job, draft, "server.router.env", "server_env_var")
+    _router(job, draft)
     prefill_count = job.hardware.num_ctx_servers
     if job.benchmark.mode == "gen_only_no_context":
         if prefill_count:
@@ -106,6 +110,19 @@ def _server(job: TrtllmJob, draft: Draft) -> None:
     else:
         _role(job, draft, "prefill", "ctx")
     _role(job, draft, "decode", "gen")
+
+
+def _router(job: TrtllmJob, draft: Draft) -> None:
+    sections = ("context_servers", "generation_servers") if job.router_config else ()
+    policies = {section: {"router": job.router_config} for section in sections}
+    config = merged(policies, job.server_config_extra)
+    holders = ("server_config_extra", "worker_config.ctx", "worker_config.gen")
+    if any(draft.written(f"{holder}.{AUTH_KEY}") for holder in holders):
+        config[AUTH_KEY] = True
+        draft.notes.append(f"{AUTH_KEY} is left out: each launch makes up its own.")
+    if config:
+        key = "server_config_extra" if job.server_config_extra else "router_config"
+        draft.put("server.router.config", config, key)
 
 
 def _variables(job: TrtllmJob, draft: Draft, path: str, key: str) -> None:
@@ -135,13 +152,14 @@ def _role(job: TrtllmJob, draft: Draft, role: str, theirs: str) -> None:
     path, key = f"server.roles.{role}", f"worker_config.{theirs}"
     count = f"num_{theirs}_servers"
     draft.put(f"{path}.replicas", getattr(job.hardware, count), f"hardware.{count}")
-    for size in _SIZES:
+    for size in PARALLEL_SIZES:
         value = getattr(getattr(job.worker_config, theirs), f"{size}_size")
         if value > 1 or size == "tensor_parallel":
             draft.put(f"{path}.{size}", value, f"{key}.{size}_size")
     _variables(job, draft, f"{path}.env", f"{theirs}_worker_env_var")
     written: Table = draft.written(key)
-    draft.put(f"{path}.config", written.only(written.keys() - {f"{s}_size" for s in _SIZES}), key)
+    set_by_us = {AUTH_KEY, *(f"{size}_size" for size in PARALLEL_SIZES)}
+    draft.put(f"{path}.config", written.only(written.keys() - set_by_us), key)
     balancer = "moe_config.load_balancer"
     if isinstance(draft.written(f"{key}.{balancer}"), str):
         file = {"file": _file(draft, f"{key}.{balancer}")}

@@ -94,6 +94,7 @@ class HardwareSection(_Section):
     gpus_per_node: Count
     num_ctx_servers: CountOrZero
     num_gen_servers: Count
+    compact_packing: bool = False
 
 
 class EnvironmentSection(_Section):
@@ -159,3 +160,5 @@ class TrtllmJob(_Section):
     profiling: ProfilingSection = ProfilingSection()
     accuracy: AccuracySection = AccuracySection()
     worker_config: WorkerConfigSection
+    router_config: dict[str, Any] = Field(default_factory=dict)  # the policy, for both roles
+    server_config_extra: dict[str, Any] = Field(default_factory=dict)  # for the router's file

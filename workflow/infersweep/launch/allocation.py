@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -14,19 +15,12 @@ from infersweep.config.cluster import Cluster
 from infersweep.errors import MeasurementError
 from infersweep.launch.deployment import Needs
 from infersweep.launch.process import Allocation, Node, Scheduler
+from infersweep.launch.srun import once_on_each, srun_environment
 
 RAY_JOB_VARIABLE = "INFERSWEEP_RAY_JOB"
 _LOOPBACK = "127.0.0.1"
 _TIMEOUT_S = 180
-# Of the variables that Slurm gives a job, `srun` reads many as options: a task count, a CPU
-# binding. Those that describe the job would make a step of ours repeat or refuse to start.
-_KEPT_FOR_SRUN = (
-    "SLURM_CONF",
-    "SLURM_CONF_SERVER",
-    "SLURM_JOB_ID",
-    "SLURM_CLUSTER_NAME",
-    "SLURM_JWT",
-)
+_BINDING_PLUGIN = re.compile(r"^TaskPlugin\s*=.*(affinity|cgroup)", re.MULTILINE)
 
 Interfaces = Sequence[Sequence[str]]  # pairs of a name and an IPv4 address
 
@@ -46,14 +40,6 @@ def find_allocation(scheduler: Scheduler, cluster: Cluster, needs: Needs) -> All
     return Allocation(scheduler, job=job)
 
 
-def srun_environment() -> dict[str, str]:
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name in _KEPT_FOR_SRUN or not name.startswith(("SLURM_", "SRUN_"))
-    }
-
-
 def _slurm_allocation(subnet: IPv4Network | None, needs: Needs) -> Allocation:
     if not (job := os.environ.get("SLURM_JOB_ID")):
         raise _failure("This is not a Slurm job: SLURM_JOB_ID is not set.")
@@ -71,9 +57,10 @@ def _slurm_allocation(subnet: IPv4Network | None, needs: Needs) -> Allocation:
     elif subnet is None:
         nodes = [Node(name, _slurm_address(name)) for name in names]
     else:
-        found = _slurm_interfaces(job, len(names))
+        found = _slurm_interfaces(job, names)
         nodes = [_on_subnet(name, found[name], subnet, _slurm_address(name)) for name in names]
-    return Allocation("slurm", tuple(nodes), job)
+    binds_cpus = bool(_BINDING_PLUGIN.search(_ask("scontrol", "show", "config")))
+    return Allocation("slurm", tuple(nodes), job, binds_cpus)
 
 
 def _slurm_address(name: str) -> str:
@@ -87,15 +74,13 @@ def _slurm_address(name: str) -> str:
     return known_as if IPv4Address(address).is_loopback else address
 
 
-def _slurm_interfaces(job: str, count: int) -> dict[str, Interfaces]:
+def _slurm_interfaces(job: str, names: Sequence[str]) -> dict[str, Interfaces]:
     program = (
         f"{inspect.getsource(_interfaces)}import json, os\n"
         "print('interfaces', json.dumps({os.environ['SLURMD_NODENAME']: _interfaces()}))"
     )
-    each_node = (f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1")
-    step = ("srun", f"--jobid={job}", "--overlap", "--mpi=none", "--export=ALL", *each_node)
     found: dict[str, Interfaces] = {}
-    for line in _ask(*step, sys.executable, "-c", program).splitlines():
+    for line in _ask(*once_on_each(job, names), sys.executable, "-c", program).splitlines():
         if line.startswith("interfaces "):  # a site's prolog may print too
             found |= json.loads(line.partition(" ")[2])
     return found

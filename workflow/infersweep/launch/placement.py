@@ -108,17 +108,18 @@ def _inheriting(own: Workers, server: Server) -> Workers:
     }
     return own.model_copy(
         update={
-            "args": _merged(args, own.args),
+            "args": merged(args, own.args),
             "env": {**server.env, **own.env},
-            "config": _merged(server.config, own.config),
+            "config": merged(server.config, own.config),
             "cpus": own.cpus or server.cpus,
         }
     )
 
 
-def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
+def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Mappings are merged at every depth; anything else in `over` replaces what `base` has."""
+    result = dict(base)
     for key, value in over.items():
-        both_mappings = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = _merged(merged[key], value) if both_mappings else value
-    return merged
+        both_mappings = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = merged(result[key], value) if both_mappings else value
+    return result

@@ -23,6 +23,7 @@ class Allocation:
     scheduler: Scheduler = "local"
     nodes: tuple[Node, ...] = (Node("localhost", "127.0.0.1"),)
     job: str | None = None
+    binds_cpus: bool = False  # Slurm may pin a step's tasks, unless it is told not to
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class Process:
     env: Mapping[str, str | None] = field(default_factory=dict)  # overrides; None removes
     role: str = "server"  # server, prefill, decode, router or client
     slots: tuple[Slot, ...] = (Slot(),)  # several only with `task_per_gpu`
-    task_per_gpu: bool = False  # one MPI rank for each GPU of each slot, as a Slurm step
+    # As a Slurm step, one MPI rank for each GPU of each slot, or for a slot that names none.
+    task_per_gpu: bool = False
     cpus: str | None = None
     detaches: bool = False  # it may exit with 0 and leave the server running
     stop_signal: signal.Signals = signal.SIGTERM

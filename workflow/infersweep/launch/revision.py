@@ -1,13 +1,13 @@
 """Which version of a model, and of the user's repository, a point was measured with."""
 
 import hashlib
-import os
 import re
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from infersweep.config.paths import Location
+from infersweep.launch.model_cache import hub_cache
 
 # What an engine loads. Notes, logs and the like may change without changing the model.
 _MODEL_FILES = re.compile(
@@ -63,18 +63,11 @@ def _git(folder: Path, *arguments: str) -> str | None:
         return None
 
 
-def _hub_cache() -> Path:
-    env = os.environ
-    home = env.get("HF_HOME") or f"{env.get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
-    chosen = env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
-    return Path(os.path.expandvars(chosen)).expanduser()
-
-
 def _cached_commit(name: str, revision: str) -> str | None:
     if re.fullmatch(r"[0-9a-f]{40}", revision):
         return revision
     repository = name.partition(":")[0]  # a GGUF model may name its quantisation after a colon
-    reference = _hub_cache() / f"models--{repository.replace('/', '--')}" / "refs" / revision
+    reference = hub_cache() / f"models--{repository.replace('/', '--')}" / "refs" / revision
     return reference.read_text().strip() or None
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from infersweep.foreign.readers.documents import count, items, number, text
+from infersweep.foreign.readers.documents import at, count, items, number, text
 from infersweep.foreign.readers.flat import serving_metrics, take_details
 from infersweep.foreign.readers.run import ForeignRun, counted
 from infersweep.launch.observation import Finding
@@ -44,13 +44,24 @@ def read(document: dict[str, Any]) -> ForeignRun:
     return run
 
 
+def _sizes(server: Any) -> dict[str, int | None]:
+    """With prefill and decode apart, the file describes one worker of an unknown number."""
+    if text(server, "disaggregation_mode") not in (None, "null"):
+        return {}
+    # Data-parallel attention splits the tensor-parallel GPUs, and takes no more.
+    replicas = None if at(server, "enable_dp_attention") else count(server, "dp_size")
+    further = {"server.replicas": replicas, "server.pipeline_parallel": count(server, "pp_size")}
+    above_one = {path: size for path, size in further.items() if size and size > 1}
+    return {"server.tensor_parallel": count(server, "tp_size"), **above_one}
+
+
 def _settings(document: dict[str, Any]) -> dict[str, Any]:
     dataset, backend = text(document, "dataset_name"), text(document, "backend") or ""
     settings: dict[str, Any] = {
         # Its other back ends only name an API, which any engine may serve.
         "server.engine": "sglang" if backend.startswith("sglang") else None,
         "server.model": text(document, "server_info.model_path"),
-        "server.tensor_parallel": count(document, "server_info.tp_size"),
+        **_sizes(at(document, "server_info")),
         "load.client": "sglang",
         "load.dataset": dataset,
         "load.concurrency": count(document, "max_concurrency"),

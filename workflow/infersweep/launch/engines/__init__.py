@@ -2,7 +2,7 @@
 
 from infersweep.config.experiment import PointSettings
 from infersweep.config.passthrough import refuse_managed
-from infersweep.config.server import Server, Workers
+from infersweep.config.server import SIZES, Server, Workers
 from infersweep.errors import SettingError
 from infersweep.launch.deployment import Engine
 from infersweep.launch.engines.checks import refuse_gpus_by_role, written_workers
@@ -33,7 +33,6 @@ _SHARED_KEYS = frozenset(
     {"engine", "model", "runtime", "build", "port", "ready_timeout_s", "restart"}
     | {"args", "env", "cpus"}
 )
-_SIZES = ("replicas", "tensor_parallel", "pipeline_parallel", "context_parallel")
 
 
 def check_server(settings: PointSettings) -> None:
@@ -49,6 +48,11 @@ def check_server(settings: PointSettings) -> None:
                     f"{server.engine} doesn't take this key; it is for {', '.join(takers)}",
                 )
         refuse_managed(workers.args, engine.managed_flags, f"{key}.args")
+    if server.router.config and server.engine != "trtllm":
+        raise SettingError(
+            "server.router.config",
+            f"only trtllm's router reads a file; give {server.engine}'s its flags in `router.args`",
+        )
     _check_sizes(server)
     refuse_gpus_by_role(server)
     if settings.load.client == "offline" and server.engine != "vllm":
@@ -64,7 +68,7 @@ def _changed(workers: Workers) -> list[str]:
 
 
 def _check_sizes(server: Server) -> None:
-    if server.roles and (ignored := [name for name in _SIZES if name in _changed(server)]):
+    if server.roles and (ignored := [name for name in SIZES if name in _changed(server)]):
         raise SettingError(
             f"server.{ignored[0]}", "with `roles`, each role has its own; move this there"
         )

@@ -1,10 +1,11 @@
 """What several engines refuse."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from infersweep.config.experiment import PointSettings
 from infersweep.config.passthrough import as_plain, refuse_managed
-from infersweep.config.server import Program, Server, Workers
+from infersweep.config.server import Router, Server, Workers
 from infersweep.errors import SettingError
 from infersweep.launch.engines.layout import has_router
 from infersweep.launch.placement import Pool, place
@@ -48,7 +49,7 @@ def refuse_unserved_model(settings: PointSettings, served: Sequence[str]) -> Non
 
 
 def refuse_idle_router(server: Server) -> None:
-    if server.router != Program() and not has_router(server):
+    if server.router != Router() and not has_router(server):
         raise SettingError(
             "server.router", "one worker is served without a router; set `replicas` or `roles`"
         )
@@ -67,12 +68,23 @@ def check_config(server: Server, managed: Mapping[str, str]) -> None:
     """For engines whose YAML file holds their flags."""
     for key, workers in written_workers(server):
         refuse_managed(workers.config, managed, f"{key}.config")
-        for name, value in as_plain(workers.config).items():
-            if redact({name: value}) != {name: value}:
-                raise SettingError(
-                    f"{key}.config.{name}",
-                    "`config` is written to a file beside the results; put a secret in `args`",
-                )
+        refuse_secrets(workers.config, f"{key}.config")
+
+
+def refuse_secrets(config: Mapping[str, Any], key: str) -> None:
+    for name, value in as_plain(config).items():
+        if redact({name: value}) != {name: value}:
+            raise SettingError(
+                f"{key}.{name}",
+                "`config` is written to a file beside the results; put a secret in `args` or `env`",
+            )
+
+
+def refuse_second_node(gpus: int, settings: PointSettings, key: str) -> None:
+    if (limit := settings.cluster.gpus_per_node) and gpus > limit:
+        raise SettingError(
+            key, f"{settings.server.engine} is given {gpus} GPUs; a node has {limit}"
+        )
 
 
 def refuse_uneven_spans(pools: Sequence[Pool], gpus_per_node: int | None) -> None:

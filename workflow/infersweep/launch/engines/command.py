@@ -6,12 +6,12 @@ from dataclasses import replace
 from infersweep.config.cluster import Cluster
 from infersweep.config.experiment import PointSettings
 from infersweep.config.passthrough import as_flags, as_text
-from infersweep.config.server import Server
+from infersweep.config.server import PARALLEL_SIZES, Server
 from infersweep.errors import SettingError
 from infersweep.launch.deployment import Deployment, Engine, Needs, Setting
 from infersweep.launch.endpoint import Endpoint
 from infersweep.launch.engines import checks
-from infersweep.launch.engines.flags import api_key, flag_texts, hides_gpus
+from infersweep.launch.engines.flags import api_key, flag_texts, hides_gpus, states_its_size
 from infersweep.launch.engines.layout import LOOPBACK, lone_port, lone_process
 from infersweep.launch.placement import place, pools_of
 
@@ -20,9 +20,7 @@ _PLACEHOLDER = re.compile(r"\{(host|port|model)\}")
 
 class Command(Engine):
     # The parallel sizes reach no flag: they say how many GPUs the command takes.
-    keys = frozenset(
-        {"command", "detaches", "tensor_parallel", "pipeline_parallel", "context_parallel"}
-    )
+    keys = frozenset({"command", "detaches", *PARALLEL_SIZES})
 
     def check(self, settings: PointSettings) -> None:
         server = settings.server
@@ -49,7 +47,8 @@ class Command(Engine):
     def needs(self, server: Server, cluster: Cluster) -> Needs:
         if hides_gpus(server, server):
             return Needs()
-        return place(pools_of(server), cluster.gpus_per_node).needs
+        needs = place(pools_of(server), cluster.gpus_per_node).needs
+        return needs if states_its_size(server) else replace(needs, gpus=0)
 
     def describe(self, settings: PointSettings, where: Setting) -> Deployment:
         server, port = settings.server, lone_port(settings.server, where)

@@ -7,12 +7,12 @@ from urllib.parse import quote
 from infersweep.config.cluster import Cluster
 from infersweep.config.experiment import PointSettings
 from infersweep.config.passthrough import as_flags, refuse_managed
-from infersweep.config.server import Server
+from infersweep.config.server import PARALLEL_SIZES, SIZES, Server
 from infersweep.errors import SettingError
 from infersweep.launch.deployment import Deployment, Engine, FatalLine, Needs, Probe, Setting
 from infersweep.launch.endpoint import Dialect, Endpoint
 from infersweep.launch.engines import checks, vllm_flags
-from infersweep.launch.engines.flags import unless_given
+from infersweep.launch.engines.flags import api_key, unless_given
 from infersweep.launch.engines.layout import LOOPBACK, NO_TELEMETRY, Layout
 from infersweep.launch.placement import Pool, Worker, place, pools_of
 from infersweep.launch.process import Node, Process
@@ -43,9 +43,8 @@ _FRONTEND_MANAGED = {
 
 class Dynamo(Engine):
     keys = frozenset(
-        {"replicas", "tensor_parallel", "pipeline_parallel", "context_parallel", "config"}
-        | {"roles", "router", "worker", "speedup", "models", "tokenizer_backend"}
-        | {"fresh_compile_cache"}
+        {*SIZES, "config", "roles", "router", "fresh_compile_cache"}
+        | {"worker", "speedup", "models", "tokenizer_backend"}
     )
     managed_flags = _MANAGED
     program = "python3"
@@ -63,6 +62,7 @@ class Dynamo(Engine):
             raise SettingError("server.speedup", "only mock workers have one; set `worker: mock`")
         else:
             vllm_flags.check(server, settings.cluster.gpus_per_node)
+            _check_discovery(server, settings.cluster.gpus_per_node)
 
     def needs(self, server: Server, cluster: Cluster) -> Needs:
         return place(_pools(server), cluster.gpus_per_node).needs
@@ -78,7 +78,7 @@ class Dynamo(Engine):
                 model = index * len(names) // len(layout.placement.with_role(role))
                 ranks = range(len(worker.slots))
                 processes += [_worker(layout, worker, rank, model, where) for rank in ranks]
-        endpoint = Endpoint(layout.url, names[0], _DIALECT)
+        endpoint = Endpoint(layout.url, names[0], _DIALECT, api_key(settings.load))
         probes = [_all_workers_probe(layout, name) for name in names]
         refusal = FatalLine(
             "frontend",
@@ -94,11 +94,24 @@ class Dynamo(Engine):
 
 def _refuse_vllm_settings(server: Server) -> None:
     for key, workers in checks.written_workers(server):
-        for name in ("tensor_parallel", "pipeline_parallel", "context_parallel"):
+        for name in PARALLEL_SIZES:
             if getattr(workers, name) > 1:
                 raise SettingError(f"{key}.{name}", "mock workers use no GPU; remove this")
     if server.fresh_compile_cache:
         raise SettingError("server.fresh_compile_cache", "mock workers compile nothing")
+
+
+def _check_discovery(server: Server, gpus_per_node: int | None) -> None:
+    """Files are watched through inotify, which misses what another machine writes."""
+    workers = place(_pools(server), gpus_per_node).workers
+    programs = [server.router, *(worker.settings for worker in workers)]
+    uses_files = any("discovery-backend" in unless_given(each, _PLANES) for each in programs)
+    if uses_files and any(worker.node for worker in workers):
+        raise SettingError(
+            "server.args.discovery-backend",
+            "the frontend can't find workers on other nodes through files; start etcd, set this to "
+            "etcd in both `args` and `router.args`, and export ETCD_ENDPOINTS",
+        )
 
 
 def _names(server: Server) -> list[str]:

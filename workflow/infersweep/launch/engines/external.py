@@ -4,18 +4,16 @@ from urllib.parse import urlsplit
 
 from infersweep.config.cluster import Cluster
 from infersweep.config.experiment import PointSettings
-from infersweep.config.server import Server
+from infersweep.config.server import SIZES, Server
 from infersweep.errors import SettingError
 from infersweep.launch.deployment import Deployment, Engine, Needs, Setting
 from infersweep.launch.endpoint import Endpoint
 from infersweep.launch.engines import checks
-from infersweep.launch.engines.flags import api_key
-
-_SIZES = frozenset({"replicas", "tensor_parallel", "pipeline_parallel", "context_parallel"})
+from infersweep.launch.engines.flags import api_key, states_its_size
 
 
 class External(Engine):
-    keys = _SIZES | {"url"}  # the sizes say how many GPUs it has, for figures per GPU
+    keys = frozenset({"url", *SIZES})  # the sizes say how many GPUs it has, for figures per GPU
 
     def check(self, settings: PointSettings) -> None:
         server = settings.server
@@ -28,8 +26,7 @@ class External(Engine):
         checks.require_model(server, "the name that it serves")
 
     def needs(self, server: Server, cluster: Cluster) -> Needs:
-        is_stated = not _SIZES.isdisjoint(server.model_fields_set)
-        return Needs(gpus=server.replicas * server.gpus_each if is_stated else 0)
+        return Needs(gpus=server.replicas * server.gpus_each if states_its_size(server) else 0)
 
     def describe(self, settings: PointSettings, where: Setting) -> Deployment:
         server = settings.server

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 from infersweep.config.load import Load
 from infersweep.config.passthrough import as_plain, as_text
-from infersweep.config.server import Program, Server, Workers
+from infersweep.config.server import SIZES, Program, Server, Workers
 
 
 def plain_name(flag: str) -> str:
@@ -67,6 +67,11 @@ def hides_gpus(server: Server, workers: Workers) -> bool:
     """Whether the settings keep every GPU from these workers, whatever their engine."""
     in_bare_container = getattr(server.runtime, "gpus", None) == "none"
     return in_bare_container or workers.env.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+
+
+def states_its_size(server: Server) -> bool:
+    """Where no flag follows from the sizes, their defaults say nothing of the real GPUs."""
+    return not server.model_fields_set.isdisjoint(SIZES)
 
 
 def as_yaml(config: Mapping[str, Any]) -> str:

@@ -8,7 +8,7 @@ from infersweep.config.server import Server
 from infersweep.errors import MeasurementError
 from infersweep.launch.deployment import Deployment, Probe, Setting
 from infersweep.launch.endpoint import Endpoint
-from infersweep.launch.engines.flags import as_yaml
+from infersweep.launch.engines.flags import as_yaml, plain_name
 from infersweep.launch.placement import Pool, Worker, place
 from infersweep.launch.process import Node, Process, Slot
 
@@ -130,17 +130,26 @@ class Layout:
 
 
 def config_files(layout: Layout, folder: Path) -> dict[Path, str]:
-    """Each role's `config`, as ROLE.yaml."""
-    configs = {worker.role: worker.settings.config for worker in layout.workers}
+    """Each role's `config`, as ROLE.yaml. vLLM would skip a `false` under a name with `_`."""
+    configs = {
+        worker.role: {plain_name(name): value for name, value in worker.settings.config.items()}
+        for worker in layout.workers
+    }
     return {folder / f"{role}.yaml": as_yaml(config) for role, config in configs.items() if config}
 
 
 def lone_process(
-    server: Server, argv: Iterable[str], port: int, *, has_metrics: bool = True
+    server: Server, argv: Iterable[str], port: int, *, has_metrics: bool = True, most_gpus: int = 0
 ) -> Process:
-    metrics_url = f"http://{LOOPBACK}:{port}/metrics" if has_metrics else None
-    env = {**NO_TELEMETRY, **server.env}
-    return Process("server", tuple(argv), env, cpus=server.cpus, metrics_url=metrics_url)
+    """`most_gpus` hides all further GPUs from an engine that would spread over every one."""
+    return Process(
+        name="server",
+        argv=tuple(argv),
+        env={**NO_TELEMETRY, **server.env},
+        slots=(Slot(gpus=tuple(range(most_gpus)) or None),),
+        cpus=server.cpus,
+        metrics_url=f"http://{LOOPBACK}:{port}/metrics" if has_metrics else None,
+    )
 
 
 def lone_deployment(endpoint: Endpoint, process: Process, port: int) -> Deployment:

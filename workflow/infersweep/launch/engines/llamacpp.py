@@ -36,9 +36,7 @@ class LlamaCpp(Engine):
                 "a GGUF model has no tokenizer that a client can load; name the model that it "
                 "was made from",
             )
-        gpus, limit = _gpus(server), settings.cluster.gpus_per_node
-        if limit and gpus > limit:
-            raise SettingError("server.args", f"llama.cpp is given {gpus} GPUs; a node has {limit}")
+        checks.refuse_second_node(_gpus(server), settings, "server.args")
 
     def needs(self, server: Server, cluster: Cluster) -> Needs:
         return Needs(1, _gpus(server), _gpus(server))
@@ -54,7 +52,8 @@ class LlamaCpp(Engine):
         argv += ["--host", LOOPBACK, "--port", str(port), "--metrics"]
         if not flag_texts(server, "alias", "a"):
             argv += ["--alias", str(server.model)]
-        process = lone_process(server, [*argv, *as_flags(server.args)], port)
+        most_gpus = 0 if flag_texts(server, "device", "dev", "main-gpu", "mg") else _gpus(server)
+        process = lone_process(server, [*argv, *as_flags(server.args)], port, most_gpus=most_gpus)
         keys = [*flag_texts(server, "api-key"), variable(server, "LLAMA_API_KEY") or ""]
         key = api_key(settings.load, *(listed.partition(",")[0] for listed in keys))
         endpoint = Endpoint(f"http://{LOOPBACK}:{port}", _names(server)[0], _DIALECT, key)

@@ -17,13 +17,15 @@ from infersweep.launch.engines.flags import (
     flag_value,
     hides_gpus,
     unless_given,
+    variable,
 )
-from infersweep.launch.engines.layout import NO_TELEMETRY, Layout, config_files, peer_env
+from infersweep.launch.engines.layout import LOOPBACK, NO_TELEMETRY, Layout, config_files, peer_env
 from infersweep.launch.placement import Pool, Worker, place, pools_of
 from infersweep.launch.process import Process
 
 _PORTS_EACH = 3  # HTTP, the ranks' rendezvous, a prefill worker's bootstrap server
 _DATA_PARALLEL = (*abbreviations("dp-size", "dp"), *abbreviations("data-parallel-size", "data-p"))
+_PROXY_VARIABLES = ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
 _MANAGED = {
     **checks.LISTENING_FLAGS,
     **dict.fromkeys(("model", "model-path"), "use `server.model`"),
@@ -138,9 +140,20 @@ def _worker(layout: Layout, worker: Worker, rank: int, folder: Path) -> Process:
     given = {k: v for k, v in own.args.items() if v is not False or k not in defaults}
     flags = as_flags(ours | unless_given(own, defaults) | given)
     env = {**NO_TELEMETRY, "SGLANG_HOST_IP": node.address, **peer_env(node)}
+    env |= _proxy_exemption(layout, own)
     return layout.worker_process(
         worker, ["python3", "-m", "sglang.launch_server", *flags], env, rank
     )
+
+
+def _proxy_exemption(layout: Layout, workers: Workers) -> dict[str, str]:
+    """A worker calls itself to warm up, and its peers, with a library that honours proxies."""
+    proxies = (variable(workers, name) for name in _PROXY_VARIABLES)
+    exempt = variable(workers, "no_proxy") or variable(workers, "NO_PROXY")
+    if not any(proxies) or exempt == "*":
+        return {}
+    hosts = dict.fromkeys([exempt, LOOPBACK, *(node.address for node in layout.nodes)])
+    return dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, hosts)))
 
 
 def _router(layout: Layout) -> Process:

@@ -5,7 +5,7 @@ import sys
 from infersweep.config.cluster import Cluster
 from infersweep.config.experiment import PointSettings
 from infersweep.config.passthrough import as_flags, refuse_managed
-from infersweep.config.server import Server
+from infersweep.config.server import SIZES, Server
 from infersweep.errors import SettingError
 from infersweep.launch.deployment import Deployment, Engine, Needs, Setting
 from infersweep.launch.endpoint import Dialect, Endpoint
@@ -28,9 +28,7 @@ _MANAGED = {
 
 
 class Sim(Engine):
-    keys = frozenset(
-        {"replicas", "tensor_parallel", "pipeline_parallel", "context_parallel", "roles", "router"}
-    )
+    keys = frozenset({*SIZES, "roles", "router"})
     managed_flags = _MANAGED
     package = "infersweep"
 

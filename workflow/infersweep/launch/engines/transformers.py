@@ -4,6 +4,7 @@ from infersweep.config.cluster import Cluster
 from infersweep.config.experiment import PointSettings
 from infersweep.config.passthrough import as_flags
 from infersweep.config.server import Server
+from infersweep.errors import SettingError
 from infersweep.launch.deployment import Deployment, Engine, Needs, Setting
 from infersweep.launch.endpoint import Dialect, Endpoint
 from infersweep.launch.engines import checks
@@ -15,25 +16,36 @@ _DIALECT = Dialect(full_length_fields={"generation_config": '{"eos_token_id":-1}
 
 
 class Transformers(Engine):
+    keys = frozenset({"pipeline_parallel"})  # the GPUs that `device: auto` spreads the layers over
     managed_flags = checks.LISTENING_FLAGS | {"force-model": "use `server.model`"}
     program = "transformers"
     package = "transformers"
 
     def check(self, settings: PointSettings) -> None:
-        checks.require_model(settings.server)
-        checks.refuse_unserved_model(settings, [_name(settings.server)])
+        server, key = settings.server, "server.pipeline_parallel"
+        checks.require_model(server)
+        checks.refuse_unserved_model(settings, [_name(server)])
+        checks.refuse_second_node(server.pipeline_parallel, settings, key)
+        if server.pipeline_parallel > 1 and not _spreads(server):
+            raise SettingError(key, "only `device: auto` spreads a model over GPUs; remove this")
 
     def needs(self, server: Server, cluster: Cluster) -> Needs:
         on_cpu = flag_texts(server, "device") == ["cpu"] or hides_gpus(server, server)
-        return Needs() if on_cpu else Needs(1, 1, 1)
+        return Needs() if on_cpu else Needs(1, server.gpus_each, server.gpus_each)
 
     def describe(self, settings: PointSettings, where: Setting) -> Deployment:
         server, port = settings.server, lone_port(settings.server, where)
         argv = ["transformers", "serve", _name(server), "--host", LOOPBACK, "--port", str(port)]
-        process = lone_process(server, [*argv, *as_flags(server.args)], port, has_metrics=False)
+        argv += as_flags(server.args)
+        most_gpus = server.gpus_each if _spreads(server) else 0
+        process = lone_process(server, argv, port, has_metrics=False, most_gpus=most_gpus)
         key = api_key(settings.load)
         endpoint = Endpoint(f"http://{LOOPBACK}:{port}", _name(server), _DIALECT, key)
         return lone_deployment(endpoint, process, port)
+
+
+def _spreads(server: Server) -> bool:
+    return flag_texts(server, "device") in ([], ["auto"]) and not hides_gpus(server, server)
 
 
 def _name(server: Server) -> str:

@@ -1,46 +1,36 @@
 """TensorRT-LLM: one `trtllm-serve`, or prefill and decode workers behind its own router."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from infersweep.config.cluster import Cluster
 from infersweep.config.experiment import PointSettings
-from infersweep.config.passthrough import as_flags, refuse_managed
-from infersweep.config.server import Server
+from infersweep.config.passthrough import as_flags
+from infersweep.config.server import PARALLEL_SIZES, SIZES, Server
 from infersweep.errors import MeasurementError, SettingError
 from infersweep.launch.deployment import Deployment, Engine, Needs, Setting
 from infersweep.launch.endpoint import Dialect, Endpoint
-from infersweep.launch.engines import checks
+from infersweep.launch.engines import checks, trtllm_router
 from infersweep.launch.engines.flags import api_key, as_yaml, plain_name
-from infersweep.launch.engines.layout import LOOPBACK, Layout, peer_env
+from infersweep.launch.engines.layout import NO_TELEMETRY, Layout, peer_env
 from infersweep.launch.placement import Pool, Worker, place, pools_of
 from infersweep.launch.process import Process
 
 _DIALECT = Dialect(takes_token_ids=True, takes_min_tokens=True)
-_SIZES = {"tensor_parallel": "tp", "pipeline_parallel": "pp", "context_parallel": "cp"}
 _OLD_CONFIG_FLAG = "extra_llm_api_options"  # `true` in `args` picks it in place of --config
-_METRICS_PATH = "/prometheus/metrics"  # its /metrics is JSON, and reading it empties it
-_ROUTER_PATIENCE_S = 7200  # at least; our own time limits are the ones that should run out
-_NO_TELEMETRY = {"DO_NOT_TRACK": "1"}
 _NO_CONTEXT = {"TRTLLM_DISAGG_BENCHMARK_GEN_ONLY": "1"}
 _MANAGED = {
     "host": "remove it",
     "port": "use `server.port`",
     "config": "put that file's settings under `config`",
-    **{f"{short}_size": f"use `{size}`" for size, short in _SIZES.items()},
-    **{f"{size}_size": f"use `{size}`" for size in _SIZES},
-}
-_ROUTER_MANAGED = {
-    **dict.fromkeys(("c", "config", "config_file"), "remove it"),
-    **dict.fromkeys(("t", "server_start_timeout"), "use `server.ready_timeout_s`"),
-    **dict.fromkeys(("r", "request_timeout"), "use `load.request_timeout_s`"),
+    **{f"{size[0]}p_size": f"use `{size}`" for size in PARALLEL_SIZES},
+    **{f"{size}_size": f"use `{size}`" for size in PARALLEL_SIZES},
 }
 
 
 class Trtllm(Engine):
-    keys = frozenset({*_SIZES, "replicas", "config", "roles", "router", "mode", "numa_bind"})
+    keys = frozenset({*SIZES, "config", "roles", "router", "mode", "numa_bind"})
     managed_flags = _MANAGED
     program = "trtllm-serve"
     package = "tensorrt_llm"
@@ -50,7 +40,7 @@ class Trtllm(Engine):
         checks.require_model(server)
         _check_roles(server)
         _check_passed_through(server)
-        checks.refuse_idle_router(server)
+        trtllm_router.check(server)
         checks.refuse_unserved_model(settings, [_model(server)])
         checks.refuse_uneven_spans(_pools(server), settings.cluster.gpus_per_node)
         if server.mode == "gen_only":
@@ -65,11 +55,11 @@ class Trtllm(Engine):
 
     def describe(self, settings: PointSettings, where: Setting) -> Deployment:
         server, pools = settings.server, _pools(settings.server)
-        layout = Layout(settings, where, pools)
-        files = {_config_file(where, pool.role): as_yaml(_config(pool)) for pool in pools}
+        layout, shared = Layout(settings, where, pools), trtllm_router.shared_config(server)
+        files = {_config_file(where, pool.role): as_yaml(_config(pool) | shared) for pool in pools}
         processes = [_worker(settings, where, layout, worker) for worker in layout.workers]
         if layout.routed:
-            files[_config_file(where, "router")] = as_yaml(_router_config(layout))
+            files[_config_file(where, "router")] = as_yaml(trtllm_router.config(layout) | shared)
             processes.append(_router(settings, where, layout))
         files[where.folder / "placement.yaml"] = as_yaml(_placement(layout))
         endpoint = Endpoint(layout.url, _model(server), _DIALECT, api_key(settings.load))
@@ -106,9 +96,9 @@ def _check_roles(server: Server) -> None:
 
 
 def _check_passed_through(server: Server) -> None:
-    refuse_managed(server.router.args, _ROUTER_MANAGED, "server.router.args")
     for key, workers in checks.written_workers(server):
-        for size in _SIZES:
+        checks.refuse_secrets(workers.config, f"{key}.config")
+        for size in PARALLEL_SIZES:
             if f"{size}_size" in workers.config:
                 raise SettingError(
                     f"{key}.config.{size}_size", f"GPUs are placed by `{size}`; set that instead"
@@ -122,7 +112,7 @@ def _check_passed_through(server: Server) -> None:
 
 
 def _check_full_batch(settings: PointSettings) -> None:
-    """Refuses a load that would leave a decode worker waiting for ever."""
+    """Refuses a load that would leave a decode worker waiting for ever, or not at all."""
     load, why = settings.load, "gen_only generates nothing until every stream has sent a request"
     assert settings.server.roles
     if not load.concurrency:
@@ -131,8 +121,11 @@ def _check_full_batch(settings: PointSettings) -> None:
         raise SettingError("load.concurrency", "gen_only needs a stream for each decode worker")
     if load.request_count and load.request_count < load.concurrency:
         raise SettingError("load.requests", f"{why}; send at least {load.concurrency}")
-    if 0 < load.warmup.count(load.concurrency) < load.concurrency:
-        raise SettingError("load.warmup", f"{why}; set this to 0")
+    once = "a gen_only worker waits for a full batch only once, which must be the measured one"
+    if load.warmup.count(load.concurrency):
+        raise SettingError("load.warmup", f"{once}; set this to 0")
+    if load.prefix_cache == "warm":
+        raise SettingError("load.prefix_cache", f"{once}; remove this")
 
 
 def _is_old_config_flag(name: str) -> bool:
@@ -145,7 +138,7 @@ def _config_file(where: Setting, role: str) -> Path:
 
 def _config(pool: Pool) -> dict[str, Any]:
     config = dict(pool.settings.config)
-    for size in _SIZES:
+    for size in PARALLEL_SIZES:
         # Older releases refuse context_parallel_size, so a size of 1 goes unsaid.
         if (value := getattr(pool.settings, size)) > 1 or size == "tensor_parallel":
             config[f"{size}_size"] = value
@@ -154,14 +147,18 @@ def _config(pool: Pool) -> dict[str, Any]:
     return config
 
 
+def _runs_in_steps(settings: PointSettings, where: Setting) -> bool:
+    return where.allocation.scheduler == "slurm" and settings.server.runtime.kind != "docker"
+
+
 def _worker(settings: PointSettings, where: Setting, layout: Layout, worker: Worker) -> Process:
-    """Under Slurm, one MPI rank per GPU. Elsewhere `trtllm-serve` spawns its own, on one node."""
-    as_ranks = where.allocation.scheduler == "slurm"
+    """In a Slurm step, one MPI rank per GPU. Else `trtllm-serve` spawns its own, on one node."""
+    as_ranks = _runs_in_steps(settings, where)
     if len(worker.slots) > 1 and not as_ranks:
         raise MeasurementError(
             "allocation",
             f"{worker.name} spans {len(worker.slots)} nodes, which TensorRT-LLM does only as MPI "
-            "ranks; use the slurm profile",
+            "ranks; use the slurm profile, with another runtime than docker",
         )
     given = worker.settings.args
     args = {name: value for name, value in given.items() if not _is_old_config_flag(name)}
@@ -174,12 +171,12 @@ def _worker(settings: PointSettings, where: Setting, layout: Layout, worker: Wor
         str(_config_file(where, worker.role)),
         *as_flags(args),
     ]
-    env: dict[str, str | None] = {"UCX_TLS": None, **_NO_TELEMETRY}
+    env: dict[str, str | None] = {"UCX_TLS": None, **NO_TELEMETRY}
     if len({layout.nodes[slot.node].interface for slot in worker.slots}) == 1:
         env |= peer_env(layout.nodes[worker.node])
     env |= _mode_env(settings, worker.role)
     has_metrics = worker.settings.config.get("return_perf_metrics")
-    metrics_url = layout.url_of(worker) + _METRICS_PATH if has_metrics else None
+    metrics_url = layout.url_of(worker) + trtllm_router.METRICS_PATH if has_metrics else None
     process = replace(layout.worker_process(worker, argv, env), metrics_url=metrics_url)
     return replace(process, slots=worker.slots, task_per_gpu=True) if as_ranks else process
 
@@ -199,30 +196,11 @@ def _mode_env(settings: PointSettings, role: str) -> dict[str, str]:
     return {}
 
 
-def _router_config(layout: Layout) -> dict[str, Any]:
-    def servers(role: str) -> dict[str, Any]:
-        urls = [url.removeprefix("http://") for url in layout.urls(role)]
-        return {"num_instances": len(urls), "urls": urls}
-
-    return {
-        "backend": "pytorch",
-        "hostname": LOOPBACK,
-        "port": layout.port,
-        "context_servers": servers("prefill"),
-        "generation_servers": servers("decode"),
-    }
-
-
 def _router(settings: PointSettings, where: Setting, layout: Layout) -> Process:
-    server = settings.server
-    start_s, request_s = (
-        str(max(_ROUTER_PATIENCE_S, math.ceil(limit)))
-        for limit in (server.ready_timeout_s, settings.load.request_timeout_s)
-    )
-    argv = ["trtllm-serve", "disaggregated", "-c", str(_config_file(where, "router"))]
-    argv += ["-t", start_s, "-r", request_s, *as_flags(server.router.args)]
-    process = layout.router_process(argv, _NO_TELEMETRY | _mode_env(settings, "router"))
-    return replace(process, metrics_url=f"{layout.url}{_METRICS_PATH}/")  # else it redirects
+    """Importing TensorRT-LLM starts MPI, so in a step the router is a rank too."""
+    env = NO_TELEMETRY | _mode_env(settings, "router")
+    process = trtllm_router.process(settings, layout, _config_file(where, "router"), env)
+    return replace(process, task_per_gpu=_runs_in_steps(settings, where))
 
 
 def _placement(layout: Layout) -> dict[str, Any]:

@@ -7,13 +7,13 @@ from pathlib import Path
 from infersweep.config.cluster import Cluster
 from infersweep.config.experiment import PointSettings
 from infersweep.config.passthrough import as_flags
-from infersweep.config.server import Server, Workers
+from infersweep.config.server import SIZES, Server, Workers
 from infersweep.errors import SettingError
 from infersweep.launch.deployment import Deployment, Engine, Needs, Setting
 from infersweep.launch.endpoint import Dialect, Endpoint, OfflineEngine
 from infersweep.launch.engines import checks, router, vllm_flags, vllm_ray
 from infersweep.launch.engines.flags import api_key, flag_texts, unless_given, variable
-from infersweep.launch.engines.layout import Layout, config_files, has_router
+from infersweep.launch.engines.layout import LOOPBACK, Layout, config_files, has_router
 from infersweep.launch.placement import Worker, place
 from infersweep.launch.process import Process
 
@@ -21,10 +21,7 @@ _DEV_MODE = "VLLM_SERVER_DEV_MODE"
 
 
 class Vllm(Engine):
-    keys = frozenset(
-        {"replicas", "tensor_parallel", "pipeline_parallel", "context_parallel", "config"}
-        | {"roles", "router", "fresh_compile_cache"}
-    )
+    keys = frozenset({*SIZES, "config", "roles", "router", "fresh_compile_cache"})
     managed_flags = vllm_flags.MANAGED | checks.LISTENING_FLAGS
     program = "vllm"
     package = "vllm"
@@ -56,12 +53,6 @@ class Vllm(Engine):
     def needs(self, server: Server, cluster: Cluster) -> Needs:
         needs = place(vllm_flags.pools(server), cluster.gpus_per_node).needs
         return replace(needs, takes_gpus_from_ray=vllm_flags.uses_ray(server))
-
-    def launch_key(self, settings: PointSettings) -> object:
-        """Each offline run loads the engine anew, and would find the last one's cache."""
-        if settings.load.client == "offline" and settings.server.fresh_compile_cache:
-            return settings.load.identity()
-        return None
 
     def describe(self, settings: PointSettings, where: Setting) -> Deployment:
         server, pools = settings.server, vllm_flags.pools(settings.server)
@@ -109,11 +100,11 @@ class Vllm(Engine):
     def _lone_env(self, settings: PointSettings, where: Setting) -> dict[str, str]:
         """For an engine that is one process to us, however many it starts."""
         server = settings.server
-        if vllm_flags.uses_ray(server):
-            network = vllm_ray.driver_env(where.allocation, self.needs(server, settings.cluster))
-        else:
-            network = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
-        return vllm_flags.QUIET | network | vllm_flags.cache_env(server, where.scratch, "server")
+        env = vllm_flags.QUIET | vllm_flags.cache_env(server, where.scratch, "server")
+        if not vllm_flags.uses_ray(server):
+            return env | {"VLLM_HOST_IP": LOOPBACK, "GLOO_SOCKET_IFNAME": "lo"}
+        env |= vllm_ray.driver_env(where.allocation, self.needs(server, settings.cluster))
+        return env | vllm_ray.carried_to_ranks({**env, **server.env})
 
     def default_tokenizer(self, server: Server) -> str | None:
         return next(iter(flag_texts(server, "tokenizer")), super().default_tokenizer(server))

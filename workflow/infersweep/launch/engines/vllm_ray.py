@@ -1,8 +1,16 @@
 """vLLM's own Ray back end: one process, which starts its ranks through a running Ray cluster."""
 
+from collections.abc import Mapping
+
 from infersweep.errors import MeasurementError
 from infersweep.launch.deployment import Needs
 from infersweep.launch.process import Allocation
+
+
+def carried_to_ranks(env: Mapping[str, str | None]) -> dict[str, str]:
+    """vLLM's older Ray executor hands on only the variables that it knows, and those named here."""
+    names = [name for name, value in env.items() if value is not None and name[:5] != "VLLM_"]
+    return {"VLLM_RAY_EXTRA_ENV_VARS_TO_COPY": ",".join(names)}
 
 
 def driver_env(allocation: Allocation, needs: Needs) -> dict[str, str]:
@@ -20,6 +28,5 @@ def driver_env(allocation: Allocation, needs: Needs) -> dict[str, str]:
     env = {"VLLM_HOST_IP": here.address, "NCCL_SOCKET_IFNAME": ",".join(names)}
     # NCCL takes whichever of a list a node has. Gloo wants them all, so it can't be given one.
     if len(names) == 1:
-        env |= {"GLOO_SOCKET_IFNAME": names[0]}
-        env |= {"VLLM_RAY_EXTRA_ENV_VARS_TO_COPY": "GLOO_SOCKET_IFNAME"}
+        env["GLOO_SOCKET_IFNAME"] = names[0]
     return env

@@ -4,13 +4,13 @@ import json
 import os
 import shutil
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, ClassVar
 
 from infersweep.config.passthrough import as_flags
 from infersweep.launch.observers.observer import Notes
 from infersweep.launch.observers.profiling import ECHO, Attaching
 from infersweep.launch.observers.tenants import numbers_pids_as_the_host_does
+from infersweep.launch.saved_text import plain_text
 
 # These probes need neither tracefs nor the kernel's headers.
 _BY_THREAD = """\
@@ -41,7 +41,8 @@ class Bpftrace(Attaching):
         return None
 
     def command(self, name: str, pids: Sequence[int]) -> list[str]:
-        script = _read_script(self.profiler.script.file) if self.profiler.script else _BY_THREAD
+        own = self.profiler.script
+        script = plain_text(own.file.read_bytes()) if own else _BY_THREAD
         is_server = " || ".join(f"pid == {pid}" for pid in pids)
         self.file(name, "bt").write_text(script.replace("{server}", f"({is_server})"))
         return [
@@ -61,12 +62,6 @@ class Bpftrace(Attaching):
                     figure = variable.lstrip("@") or "value"
                     for key, value in _largest(content):
                         notes.detail(self.kind, f"{name}: {key}" if key else name, {figure: value})
-
-
-def _read_script(file: Path) -> str:
-    content = file.read_bytes()
-    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return "\n".join(content.decode(encoding, errors="replace").splitlines()) + "\n"
 
 
 def _largest(content: Any) -> list[tuple[str, float]]:

@@ -9,9 +9,9 @@ from infersweep.launch.observation import Finding
 from infersweep.launch.observers.cards import all_cards
 from infersweep.launch.observers.node_gpus import Gpu, ThisNode, other_node
 from infersweep.launch.observers.observer import Notes, Observer, Subject, Window, mean_and_max
-from infersweep.launch.observers.processes import own_pids
 from infersweep.launch.observers.sampler import TOO_SHORT, Sampler
-from infersweep.launch.observers.tenants import Tenant, age_s, strangers
+from infersweep.launch.observers.tenants import Ours, Tenant, age_s, strangers
+from infersweep.launch.process_table import own_pids
 
 _GAUGES = {
     "use": ("gpu_use", "share"),
@@ -20,6 +20,7 @@ _GAUGES = {
 }
 _SHORTEST_FOR_ENERGY_S = 1  # cards update their power and energy only every 0.1 s or so
 _IDLE_MEMORY_MB = 1000
+_IDLE_USE = 0.05
 
 
 @dataclass(frozen=True)
@@ -103,9 +104,13 @@ class GpuObserver(Observer):
         elif used:
             notes.missed("gpu", f"partial: {len(used)} of its GPUs were read, so there is no total")
         _report_strangers(notes, used)
+        _report_surplus(notes, cards, subject.gpu_count)
 
-    def _our_pids(self) -> set[int]:
-        return own_pids().union(*(handle.pids() for handle in self.subject.handles))
+    def _our_pids(self) -> Ours:
+        """With no worker to be seen, as under an offline benchmark, any may be the engine."""
+        workers = (h for h in self.subject.handles if h.process.role != "router")
+        engine = {pid for worker in workers for pid in worker.pids()}
+        return dict.fromkeys(own_pids(), not engine) | dict.fromkeys(engine, True)
 
     def _used_on(self, node: int, notes: Notes) -> list[Track]:
         host, sampler = self.subject.allocation.nodes[node].name, self._samplers.get(node)
@@ -126,7 +131,8 @@ class GpuObserver(Observer):
         positions = self._placement_on(node)
         placed = [given[at] for at in sorted(positions)] if positions <= given.keys() else []
         seen = [track for track in tracks if any(tenant.ours for tenant in track.tenants)]
-        if seen and len(seen) >= len(placed) and not on_ray:
+        # Under Ray, the ranks on further cards may be Ray's own children.
+        if seen and len(seen) >= max(len(placed), (self.subject.gpu_count or 0) if on_ray else 0):
             return seen
         if placed:
             return placed
@@ -174,6 +180,17 @@ class GpuObserver(Observer):
             notes.missed("gpu", f"energy needs a window of {_SHORTEST_FOR_ENERGY_S} s or more")
         elif energy_j is None:
             notes.missed("gpu", "no energy, since a GPU gave no power readings")
+
+
+def _report_surplus(notes: Notes, cards: list[dict[str, float]], counted: int | None) -> None:
+    working = sum(card.get("use_mean", 0) > _IDLE_USE for card in cards)
+    if counted and working > counted:
+        message = (
+            f"The server worked on {working} GPUs, but its settings count {counted}, so its cost "
+            "and figures per GPU are too good. Correct the parallel sizes, or hide the other "
+            "GPUs with CUDA_VISIBLE_DEVICES."
+        )
+        notes.findings.append(Finding(code="gpu_count", message=message))
 
 
 def _report_strangers(notes: Notes, used: list[Track]) -> None:

@@ -117,9 +117,13 @@ class MetricsObserver(Observer):
             return
         for source in self._sources:
             source.report(notes)
-        routers = {h.process.name for h in self.subject.handles if h.process.role == "router"}
-        workers = [source for source in self._sources if source.name not in routers]
         # A figure for the whole server needs every worker's part.
+        roles = {handle.process.name: handle.process.role for handle in self.subject.handles}
+        scraped = {roles.get(source.name) for source in self._sources}
+        if silent := sorted(role for role in set(roles.values()) - scraped if role != "router"):
+            notes.missed("metrics", f"the {' and '.join(silent)} workers serve no /metrics")
+            return
+        workers = [source for source in self._sources if roles.get(source.name) != "router"]
         if all(worker.sampler.within for worker in workers):
             notes.headline(**_whole_gauges(self._sources))
         if all(worker.counters is not None for worker in workers):

@@ -16,9 +16,9 @@ from typing import Any
 
 import psutil
 
-from infersweep.launch.allocation import srun_environment
 from infersweep.launch.observers.cards import CardState, all_cards, visible_cards
-from infersweep.launch.observers.tenants import Tenant, Tenants, age_s
+from infersweep.launch.observers.tenants import Ours, Tenant, Tenants, age_s
+from infersweep.launch.srun import once_on_each, srun_environment
 
 _ANSWER_TIMEOUT_S = 25
 
@@ -32,7 +32,7 @@ class Gpu:
 
 
 class ThisNode:
-    def __init__(self, find_ours: Callable[[], set[int]], job_age_s: float) -> None:
+    def __init__(self, find_ours: Callable[[], Ours], job_age_s: float) -> None:
         self._tenants = Tenants(find_ours, job_age_s)
 
     def read(self) -> list[Gpu]:
@@ -46,11 +46,8 @@ class ThisNode:
 
 class OtherNode:
     def __init__(self, job: str, node: str) -> None:
-        self._argv = [
-            *("srun", f"--jobid={job}", f"--nodelist={node}", "--nodes=1", "--ntasks=1"),
-            *("--overlap", "--mpi=none", "--cpu-bind=none", "--export=ALL", "--quiet"),
-            *(sys.executable, "-c", f"from {__name__} import serve; serve()"),
-        ]
+        program = f"from {__name__} import serve; serve()"
+        self._argv = [*once_on_each(job, [node]), sys.executable, "-c", program]
         self._lock = threading.Lock()
         self._step: subprocess.Popen[bytes] | None = None
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
@@ -115,5 +112,5 @@ def serve() -> None:
     """The step: a reading for each line of input. It ends with the input, and so with the job."""
     node = None
     for job_age_s in sys.stdin:
-        node = node or ThisNode(set, float(job_age_s))
+        node = node or ThisNode(dict, float(job_age_s))
         print(json.dumps([asdict(gpu) for gpu in node.read()]), flush=True)

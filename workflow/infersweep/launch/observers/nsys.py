@@ -87,6 +87,8 @@ class Nsys(Profiling):
         return "nsys"
 
     def report(self, notes: Notes) -> None:
+        if not self.handles:
+            notes.missed(self.kind, "no process with one of its roles was started")
         for process in (handle.process for handle in self.handles):
             profiles = sorted(self.subject.folder.glob(f"nsys-{process.name}.*nsys-rep"))
             for profile in profiles:

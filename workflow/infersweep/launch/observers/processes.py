@@ -1,6 +1,5 @@
 """CPU, memory, threads and descriptors of each of a launch's processes, with their children."""
 
-import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import psutil
 from infersweep.launch.observers.observer import Notes, Observer, Subject, Window, mean_and_max
 from infersweep.launch.observers.sampler import Reading, Sampler
 from infersweep.launch.process import Handle
+from infersweep.launch.process_table import own_pids
 
 CLIENT = "client"
 _FIND_AGAIN_S = 5  # finding a process's children takes a walk through all of /proc
@@ -32,11 +32,6 @@ Usages = dict[int, Usage]  # by pid
 
 def runs_here(handle: Handle) -> bool:
     return any(slot.node == 0 for slot in handle.process.slots)
-
-
-def own_pids() -> set[int]:
-    """This process and its descendants."""
-    return {os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))}
 
 
 class ProcessObserver(Observer):

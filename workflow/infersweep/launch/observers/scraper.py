@@ -2,13 +2,11 @@
 
 import lzma
 import time
-from base64 import b64encode
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import unquote, urlsplit
 
 from infersweep.launch.observers.exposition import Scrape
 from infersweep.launch.observers.metric_names import VOCABULARIES, Vocabulary
@@ -33,16 +31,11 @@ class Sample:
 
 class Scraper:
     def __init__(self, url: str, api_key: str | None, file: Path) -> None:
-        parts = urlsplit(url)
-        self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        self.url = url
         self.file = file
         self.vocabularies: list[Vocabulary] = []
         self.file_error: str | None = None
         self._api_key = api_key
-        self._authorization = f"Bearer {api_key}" if api_key else None
-        if parts.username and not api_key:
-            login = unquote(f"{parts.username}:{parts.password or ''}")
-            self._authorization = f"Basic {b64encode(login.encode()).decode()}"
         self._archive: lzma.LZMAFile | None = None
         self._refusal: ScrapeError | None = None
 
@@ -82,8 +75,8 @@ class Scraper:
         if self._refusal:  # asking again would only fill the server's log
             raise self._refusal
         request = Request(self.url, headers={"Accept": "text/plain"})
-        if self._authorization:
-            request.add_unredirected_header("Authorization", self._authorization)
+        if self._api_key:
+            request.add_unredirected_header("Authorization", f"Bearer {self._api_key}")
         try:
             with _direct_opener().open(request, timeout=_TIMEOUT_S) as reply:
                 body: bytes = reply.read(_LARGEST_BYTES)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from infersweep.config.runtime import ApptainerRuntime
 from infersweep.errors import MeasurementError
+from infersweep.launch.model_cache import cache_variables
 from infersweep.launch.process import Process, Scheduler
 from infersweep.launch.runtimes import containers, keeper, steps
 from infersweep.launch.runtimes.devices import gpu_overrides, pinned_cpus, require_first_node
@@ -53,7 +54,7 @@ class ApptainerRunner(Runner[ApptainerRuntime]):
 
     def command(self, process: Process) -> Command:
         # The home folder is mounted, and with it the user's own packages.
-        changes = {"PYTHONNOUSERSITE": "1", **containers.model_cache(), **wanted_overrides(process)}
+        changes = {"PYTHONNOUSERSITE": "1", **cache_variables(), **wanted_overrides(process)}
         around, hidden = self._around(really=True), containers.HOST_PYTHON_VARIABLES
         if self.allocation.scheduler == "slurm":
             return steps.command(self.allocation, process, changes, around, for_srun=hidden)

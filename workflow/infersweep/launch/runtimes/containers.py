@@ -1,4 +1,4 @@
-"""What all containers share: their mounts, the model cache, and the digest of an image file."""
+"""What all containers share: their mounts, and the digest of an image file."""
 
 import hashlib
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 from infersweep.config.paths import Location
 from infersweep.config.runtime import ContainerRuntime
 from infersweep.errors import MeasurementError, SettingError
+from infersweep.launch.model_cache import cache_variables
 from infersweep.launch.runtimes.keeper import KEEPER
 
 # Where the host's environment is passed in, these would point an image's Python outside it.
@@ -55,18 +56,9 @@ def missing_sources(settings: ContainerRuntime) -> list[str]:
     ]
 
 
-def model_cache() -> dict[str, str]:
-    """The variables that point Hugging Face's libraries at the user's own cache."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "huggingface")
-    folders = {"HF_HOME": os.environ.get("HF_HOME") or str(default)}
-    if hub := os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE"):
-        folders["HF_HUB_CACHE"] = hub
-    return {name: str(Path(folder).expanduser().absolute()) for name, folder in folders.items()}
-
-
 def shared_paths(visible: Iterable[Path], *, really: bool) -> list[Path]:
     """What a container sees at the same place. A dry run names folders that don't exist yet."""
-    caches = [Path(folder) for folder in model_cache().values()]
+    caches = [Path(folder) for folder in cache_variables().values()]
     if really:
         for cache in caches:
             with suppress(OSError):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from itertools import groupby
 
 from infersweep.errors import MeasurementError
 from infersweep.launch.process import Process
@@ -39,11 +40,7 @@ def pinned_cpus(process: Process) -> tuple[int, ...]:
     """The kernel would silently leave out the CPUs that we may not use, so try them first."""
     if process.cpus is None:
         return ()
-    wanted: set[int] = set()
-    for part in process.cpus.split(","):
-        first, _, last = part.partition("-")
-        wanted.update(range(int(first), min(int(last or first), 1 << 16) + 1))
-    own = os.sched_getaffinity(0)
+    wanted, own = _cpus_in(process.cpus), os.sched_getaffinity(0)
     try:
         os.sched_setaffinity(0, wanted)
         granted = os.sched_getaffinity(0)
@@ -58,6 +55,24 @@ def pinned_cpus(process: Process) -> tuple[int, ...]:
             f" all, or the machine has too few ({os.cpu_count()}). Change `cpus`.",
         )
     return tuple(sorted(wanted))
+
+
+def kernel_cpu_list(process: Process) -> str:
+    """Its `cpus` as /proc spells them, so that keeper.sh can tell whether it got them all."""
+    if process.cpus is None:
+        return ""
+    numbered = enumerate(sorted(_cpus_in(process.cpus)))
+    runs = [[cpu for _, cpu in run] for _, run in groupby(numbered, lambda at: at[1] - at[0])]
+    spelt = (f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    return ",".join(spelt) or process.cpus  # `3-1` names none, and is refused as written
+
+
+def _cpus_in(listed: str) -> set[int]:
+    cpus: set[int] = set()
+    for part in listed.split(","):
+        first, _, last = part.partition("-")
+        cpus.update(range(int(first), min(int(last or first), 1 << 16) + 1))
+    return cpus
 
 
 def require_first_node(process: Process, remedy: str = "Use the slurm profile.") -> None:

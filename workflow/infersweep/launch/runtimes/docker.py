@@ -13,6 +13,7 @@ from typing import Any
 
 from infersweep.config.runtime import DockerRuntime
 from infersweep.errors import MeasurementError, SettingError
+from infersweep.launch.model_cache import cache_variables
 from infersweep.launch.process import Process, Scheduler
 from infersweep.launch.runtimes import containers, docker_images, keeper
 from infersweep.launch.runtimes.devices import gpu_overrides, pinned_cpus, require_first_node
@@ -104,7 +105,7 @@ class DockerRunner(Runner[DockerRuntime]):
         require_first_node(process, _SPAN_NODES)
         pinned_cpus(process)
         inherited = self._inherited()
-        changes = {**containers.model_cache(), **wanted_overrides(process)}
+        changes = {**cache_variables(), **wanted_overrides(process)}
         changes |= gpu_overrides(process, with_overrides(inherited, changes))
         tag = keeper.new_tag(process)
         return Command(
@@ -137,9 +138,7 @@ class DockerRunner(Runner[DockerRuntime]):
             for name, value in os.environ.items()
             if name.startswith("HF_") or name.lower() in _PROXY_VARIABLES or name in gpu_variables
         }
-        if gpus := self._container.nvidia_gpus:  # it holds only these, numbered from 0
-            inherited["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(len(gpus))))
-        return inherited
+        return inherited | self._container.gpu_variables
 
     @contextmanager
     def _held(self, session: GuardedSession, description: dict[str, Any]) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Describes a Docker container, to the SDK and as the `docker run` that would do the same."""
 
+import errno
 import os
 import subprocess
 import time
@@ -10,10 +11,12 @@ from typing import Any
 
 from infersweep.config.runtime import DockerRuntime
 from infersweep.errors import MeasurementError
+from infersweep.launch.model_cache import cache_variables
 from infersweep.launch.process import Process, Scheduler
-from infersweep.launch.runtimes.containers import Mount, model_cache
+from infersweep.launch.runtimes.containers import Mount
 
-ROCM_DEVICES = ("/dev/kfd", "/dev/dri")
+_KFD, _DRI = Path("/dev/kfd"), Path("/dev/dri")
+ROCM_DEVICES = (str(_KFD), str(_DRI))
 READY = "container ready"
 _GPU_LIMITS = {"memlock": -1, "stack": 64 << 20}  # for pinned memory, as GPU images ask
 
@@ -65,7 +68,7 @@ class Container:
         if self.settings.gpus == "rocm":
             host["Devices"] = [
                 {"PathOnHost": device, "PathInContainer": device, "CgroupPermissions": "rwm"}
-                for device in ROCM_DEVICES
+                for device in _given_rocm_devices()
             ]
             host["GroupAdd"] = _rocm_groups()
         since = str(int(time.time()) - 1)
@@ -89,16 +92,25 @@ class Container:
             chosen = self.nvidia_gpus
             flags.append(f'--gpus="device={",".join(chosen)}"' if chosen else "--gpus=all")
         if self.settings.gpus == "rocm":
-            flags += [f"--device={device}" for device in ROCM_DEVICES]
+            flags += [f"--device={device}" for device in _given_rocm_devices()]
             flags += [f"--group-add={group}" for group in _rocm_groups()]
         if self.settings.privileged:
             flags.append("--privileged")
         flags += [f"--volume={mount}" for mount in self.mounts]
-        flags += [f"--env={name}={folder}" for name, folder in model_cache().items()]
+        flags += [f"--env={name}={folder}" for name, folder in cache_variables().items()]
         flags += [f"--env={name}" for name, value in process.env.items() if value is not None]
         if any(slot.gpus is not None for slot in process.slots):
             flags.append("--env=CUDA_VISIBLE_DEVICES")
         return ("docker", "run", *flags, str(self.settings.image), *process.argv)
+
+    @property
+    def gpu_variables(self) -> dict[str, str]:
+        """It holds only its own GPUs, numbered from 0. A privileged one holds the host's."""
+        gpus = self.nvidia_gpus
+        if gpus is None:
+            return {}
+        named = gpus if self.settings.privileged else map(str, range(len(gpus)))
+        return {"CUDA_VISIBLE_DEVICES": ",".join(named)}
 
     @property
     def _has_nvidia_gpus(self) -> bool:
@@ -112,7 +124,7 @@ def given_nvidia_gpus(scheduler: Scheduler) -> list[str] | None:
     """The block's GPUs, as the daemon knows them."""
     if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return [] if scheduler == "slurm" else None
-    given = [gpu.strip() for gpu in listed.split(",") if gpu.strip()]
+    given = [gpu.strip() for gpu in listed.split(",") if gpu.strip() not in ("", "-1")]
     if scheduler != "slurm" or not any(gpu.isdigit() for gpu in given):
         return given
     # A job's cgroup numbers its GPUs from 0, and the daemon is outside it.
@@ -125,10 +137,25 @@ def given_nvidia_gpus(scheduler: Scheduler) -> list[str] | None:
         raise MeasurementError("container_failed", f"{message} Check `runtime.gpus`.") from error
 
 
+def _given_rocm_devices() -> tuple[str, ...]:
+    """A Slurm job's cgroup bars other jobs' GPUs and numbers the rest from 0; so must Docker."""
+    cards = sorted(_DRI.glob("renderD*"))
+    ours = [card for card in cards if not _is_barred(card)]
+    return ROCM_DEVICES if ours == cards else (str(_KFD), *map(str, ours))
+
+
+def _is_barred(device: Path) -> bool:
+    try:
+        os.close(os.open(device, os.O_RDWR))
+    except OSError as error:
+        return error.errno == errno.EPERM  # a missing group gives EACCES, and Docker adds it
+    return False
+
+
 def _rocm_groups() -> list[str]:
     """By number: an image may lack `render` and `video`, or number them otherwise."""
     groups = set()
-    for device in [Path("/dev/kfd"), *Path("/dev/dri").glob("*")]:
+    for device in [_KFD, *_DRI.glob("*")]:
         with suppress(OSError):
             groups.add(device.stat().st_gid)
     return [str(group) for group in sorted(groups - {0})]

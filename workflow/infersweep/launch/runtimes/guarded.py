@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.errors import MeasurementError
+from infersweep.launch import process_table
 from infersweep.launch.process import Process
 from infersweep.launch.runtimes.runner import Command
 from infersweep.secrecy import REDACTED, scrub
@@ -86,12 +87,10 @@ class GuardedProcess:
         return self.poll()
 
     def pids(self) -> list[int]:
-        from infersweep.launch.runtimes import process_table
-
         if self.poll() is not None:
             return []
         if self._tag:
-            return process_table.under_keepers(self._tag)
+            return process_table.under_keepers({self._tag})
         return process_table.under_guardian(self._answer("guardian"))
 
     def ask_to_stop(self) -> None:

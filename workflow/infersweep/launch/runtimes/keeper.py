@@ -8,13 +8,17 @@ from pathlib import Path
 
 from infersweep.errors import MeasurementError
 from infersweep.launch.process import Process
+from infersweep.launch.process_table import KEEPER_TAGS
+from infersweep.launch.runtimes.devices import kernel_cpu_list
 from infersweep.launch.runtimes.runner import Overrides
 
 KEEPER = Path(__file__).with_name("keeper.sh")
 
 
 def new_tag(process: Process) -> str:
-    return f"{re.sub(r'[^A-Za-z0-9_-]', '-', process.name)}-{secrets.token_hex(6)}"
+    tag = f"{re.sub(r'[^A-Za-z0-9_-]', '-', process.name)}-{secrets.token_hex(6)}"
+    KEEPER_TAGS.add(tag)
+    return tag
 
 
 def argv(process: Process, tag: str | None) -> tuple[str, ...]:
@@ -24,7 +28,7 @@ def argv(process: Process, tag: str | None) -> tuple[str, ...]:
 
 def orders(process: Process, changes: Overrides, more: Sequence[str] = ()) -> str:
     """What the keeper's stdin starts with. That way no value is in any argument list or file."""
-    lines = [f"k_cpus={shlex.quote(process.cpus or '')}"]
+    lines = [f"k_cpus={shlex.quote(kernel_cpu_list(process))}"]
     for name, value in changes.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise MeasurementError(

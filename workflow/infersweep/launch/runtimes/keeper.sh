@@ -92,6 +92,13 @@ choose_gpus() {
   [ -z "${HIP_VISIBLE_DEVICES+set}" ] || export HIP_VISIBLE_DEVICES="$k_chosen"
 }
 
+# The kernel would silently leave out the CPUs that we may not use.
+require_cpus() {
+  taskset -c "$k_cpus" grep -qx "Cpus_allowed_list:.$k_cpus" /proc/self/status && return
+  echo "This process can't be pinned to CPUs $k_cpus: it may not use them all. Change \`cpus\`." >&2
+  exit 1
+}
+
 read -r k_lines k_signal k_grace k_detaches || exit 1
 while [ $((k_lines -= 1)) -ge 0 ]; do
   IFS='' read -r k_line || exit 1
@@ -116,7 +123,7 @@ exec 9<&-
     shift
     set -- python3 "$@"
   fi
-  [ -z "$k_cpus" ] || set -- taskset -c "$k_cpus" "$@"
+  [ -z "$k_cpus" ] || { require_cpus && set -- taskset -c "$k_cpus" "$@"; }
   exec "$@"
 )
 k_status=$?

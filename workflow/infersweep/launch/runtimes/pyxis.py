@@ -13,16 +13,15 @@ from pathlib import Path
 
 from infersweep.config.runtime import Install, PyxisRuntime
 from infersweep.errors import MeasurementError, SettingError
-from infersweep.launch.allocation import srun_environment
+from infersweep.launch.model_cache import cache_variables
 from infersweep.launch.process import Allocation, Process, Scheduler, Slot
 from infersweep.launch.runtimes import containers, steps
 from infersweep.launch.runtimes.runner import Command, Runner, Say, wanted_overrides
 from infersweep.launch.runtimes.session import GuardedSession, tail
+from infersweep.launch.srun import once_on_each, srun_environment
 
-_BUILD = (
-    *("python3", "scripts/build_wheel.py", "--trt_root", "/usr/local/tensorrt"),
-    *("--benchmarks", "--use_ccache", "--clean"),
-)
+_BUILD = ("python3", "scripts/build_wheel.py", "--use_ccache", "--clean")
+_PIP_INSTALL = ("python3", "-m", "pip", "install")
 # A container serves all launches of its job, since making one and installing into it take long.
 _ready: set[str] = set()
 # A step that joins a running container gets that one's mounts, so open sessions don't share one.
@@ -72,7 +71,7 @@ class PyxisRunner(Runner[PyxisRuntime]):
             _in_use.remove(name)
 
     def command(self, process: Process, workdir: Path | None = None) -> Command:
-        changes = {**containers.model_cache(), **wanted_overrides(process)}
+        changes = {**cache_variables(), **wanted_overrides(process)}
         flags = self._flags(really=True) + ([f"--container-workdir={workdir}"] if workdir else [])
         hidden = containers.HOST_PYTHON_VARIABLES
         return steps.command(self.allocation, process, changes, flags, for_srun=hidden)
@@ -104,9 +103,16 @@ class PyxisRunner(Runner[PyxisRuntime]):
             )
             run(f"Building {source} on one node", build, source)
             _built.add(self._name(0))
-        what = (str(source),) if install.wheel else ("-e", str(source))
-        pip = replace(create, name="install", argv=("python3", "-m", "pip", "install", *what))
-        run(f"Installing {source} on each node", pip)
+
+        def pip(doing: str, *flags: str) -> None:
+            argv = (*_PIP_INSTALL, *flags, str(source))
+            run(f"{doing} {source} on each node", Process("install", argv, slots=everywhere))
+
+        if install.wheel:  # unless forced, pip keeps an image's own build of the same version
+            pip("Installing", "--force-reinstall", "--no-deps")
+            pip("Installing the dependencies of")
+        else:
+            pip("Installing", "-e")
 
     def _name(self, number: int) -> str:
         content = json.dumps(self.settings.identity(), sort_keys=True)
@@ -122,7 +128,7 @@ class PyxisRunner(Runner[PyxisRuntime]):
             f"--container-name={self._name(self._number)}",
             f"--container-mounts={containers.joined(mounts)}",
             "--no-container-mount-home",  # or the user's own packages would hide the image's
-            *(["--container-writable"] if install else []),
+            "--container-writable",  # with no home, an engine's compile caches go in the container
         ]
 
 
@@ -135,9 +141,7 @@ def _source(install: Install) -> Path:
 
 def _remove(name: str, allocation: Allocation) -> None:
     """Pyxis does so only where the site has set `container_scope=job`, which changes the name."""
-    count = len(allocation.nodes)
-    each_node = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"]
-    step = ["srun", f"--jobid={allocation.job}", "--overlap", "--mpi=none", *each_node]
+    step = once_on_each(str(allocation.job), [node.name for node in allocation.nodes])
     with suppress(OSError, subprocess.TimeoutExpired):
         subprocess.run(
             [*step, "enroot", "remove", "--force", f"pyxis_{name}"],

@@ -5,10 +5,10 @@ import shutil
 from collections.abc import Sequence
 
 from infersweep.errors import MeasurementError
-from infersweep.launch.allocation import srun_environment
 from infersweep.launch.process import Allocation, Process
 from infersweep.launch.runtimes import keeper
 from infersweep.launch.runtimes.runner import Command, Overrides, with_overrides
+from infersweep.launch.srun import STEP_FLAGS, srun_environment
 
 
 def lacks() -> list[str]:
@@ -34,15 +34,15 @@ def argv(
         layout = [f"--nodelist={','.join(by_rank)}", "--distribution=arbitrary"]
     return (
         "srun",
-        "--overlap",
+        *STEP_FLAGS,
+        # A site's default may be one core for each task, which would starve a server.
+        *(["--cpu-bind=none"] if allocation.binds_cpus else []),
         f"--job-name={process.name}",
         *layout,
         f"--ntasks={sum(tasks)}",
         f"--mpi={'pmix' if process.task_per_gpu else 'none'}",
         *(["--label"] if sum(tasks) > 1 else []),
         "--kill-on-bad-exit=1",
-        "--export=ALL",
-        "--quiet",
         *around,
         *keeper.argv(process, tag),
     )
@@ -62,17 +62,19 @@ def command(
     if (last := max(slot.node for slot in process.slots)) >= len(allocation.nodes):
         has = f"job {allocation.job} has {len(allocation.nodes)}"
         raise MeasurementError("start_failed", f"{process.name} needs {last + 1} nodes; {has}.")
-    choices = [
+    setup = [
         f'[ "$SLURMD_NODENAME" != {shlex.quote(node)} ] || choose_gpus {" ".join(map(str, gpus))}'
         for node, gpus in _gpus_by_node(allocation, process).items()
     ]
+    if not process.task_per_gpu:  # Open MPI would take it for a rank, find no PMIx, and abort
+        setup.append("unset SLURM_STEP_ID")
     tag = keeper.new_tag(process)
     return Command(
         argv(allocation, process, around, tag),
         with_overrides(srun_environment(), {**for_srun, "SLURM_JOB_ID": allocation.job}),
         {**changes, **gpu_note(allocation, process)},
         keeper_tag=tag,
-        keeper_orders=keeper.orders(process, changes, choices),
+        keeper_orders=keeper.orders(process, changes, setup),
     )
 
 

@@ -1,6 +1,5 @@
 """Builds an environment from a pin file, once for each content and Python version."""
 
-import codecs
 import fcntl
 import hashlib
 import importlib.util
@@ -22,6 +21,7 @@ from infersweep.launch.runtimes.host import HostRunner
 from infersweep.launch.runtimes.pip_settings import pip_settings_for_uv
 from infersweep.launch.runtimes.runner import Say
 from infersweep.launch.runtimes.session import GuardedSession, tail
+from infersweep.launch.saved_text import plain_text
 from infersweep.secrecy import known_secrets
 
 _BUILT = "infersweep-built"  # written last
@@ -76,11 +76,9 @@ def _read(pins: File) -> str:
     if pins.file.suffix in (".yaml", ".yml"):
         remedy = "Create it with `micromamba create -p DIR -f FILE`, and set `path: DIR`."
         raise _failure(pins, f"it describes a conda environment. {remedy}")
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    lines = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace").splitlines()
-    if not any(line.partition("#")[0].strip() for line in lines):
+    text = plain_text(content)
+    if not any(line.partition("#")[0].strip() for line in text.splitlines()):
         raise _failure(pins, "it names no package.")
-    text = "\n".join(lines)
     if included := _INCLUDE.search(text):
         problem = f"it includes {included[1]}, whose content would not count in a point's id."
         raise _failure(pins, f"{problem} Put all pins in one file.")
