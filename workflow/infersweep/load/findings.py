@@ -5,6 +5,9 @@ from typing import Any
 
 from infersweep.launch.observation import Finding
 
+REUSED_SHARE = 0.02  # with more prompts sent before, a cold point is not cold
+CACHEABLE_TOKENS = 4  # shorter prompts repeat by chance, and are too short to gain from it
+
 
 def as_findings(messages: Mapping[str, str | None]) -> list[Finding]:
     """From code to message, where a check that found nothing has none."""

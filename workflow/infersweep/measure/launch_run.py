@@ -26,6 +26,7 @@ from infersweep.load.client import Client, LoadJob
 from infersweep.load.clients import CLIENTS
 from infersweep.load.measurement import Measurement, RanCommand
 from infersweep.measure.blocks import needs_of
+from infersweep.measure.cache_check import unexplained_hits
 from infersweep.measure.describing import deployment_of, tokenizer_of, visible_paths
 from infersweep.measure.events import EventLog
 from infersweep.measure.fingerprints import fingerprint_at_launch, uses_this_machine
@@ -244,6 +245,7 @@ class LaunchRun:
         self, target: Target, began: str, measurement: Measurement, watch: Watch
     ) -> PointRecord:
         observed, findings = watch.finish()
+        findings += unexplained_hits(target.settings, measurement, observed)
         return PointRecord(
             **self.fields(target, began, measurement.commands, measurement.client_version),
             requests=measurement.requests,

@@ -9,7 +9,7 @@ from infersweep.config.judging import Gate
 from infersweep.report.wording import counted, listed
 
 _ORIGIN_NOTICES = {
-    "simulated": "Simulated: {} from the built-in simulator, not from a real engine.",
+    "simulated": "Simulated: {} from a simulator or mock workers, not from a real model.",
     "imported": "Imported: {} from another tool's result files.",
 }
 

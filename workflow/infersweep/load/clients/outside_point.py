@@ -20,14 +20,13 @@ from infersweep.load.clients.prelude import Prelude
 from infersweep.load.clients.prompts import draw_prompts, write_tokenizer
 from infersweep.load.clients.replies import as_samples
 from infersweep.load.clients.running import Finished, package_version, run_to_end, scrub_files
-from infersweep.load.findings import as_findings, rows_ran_out
+from infersweep.load.findings import REUSED_SHARE, as_findings, rows_ran_out
 from infersweep.load.measurement import Measurement, Metrics
 from infersweep.load.samples import write_samples
 from infersweep.load.summary import summarize
 from infersweep.load.workloads.workload import Workload
 from infersweep.secrecy import redact
 
-_REUSED_SHARE = 0.02
 _WIND_DOWN_S = 60
 
 
@@ -144,7 +143,7 @@ def _findings(
         found["load_not_reached"] = (
             f"{load.client} reported {reported} of {call.requests} requests. See its log."
         )
-    if load.prefix_cache == "cold" and reused > _REUSED_SHARE * reported:
+    if load.prefix_cache == "cold" and reused > REUSED_SHARE * reported:
         remedy = "Remove load.verbatim, or set server.restart: point"
         if wrapped:
             remedy = "The client ran out of prompts; set load.requests in place of load.duration_s"

@@ -15,11 +15,11 @@ from infersweep.load.clients.builtin.feed import Feed
 from infersweep.load.clients.builtin.messages import Plan, Record
 from infersweep.load.clients.builtin.server import find_address, reset_cache
 from infersweep.load.clients.call import Call, Prompt
+from infersweep.load.findings import CACHEABLE_TOKENS
 from infersweep.load.workloads.conversation import Conversation, Turn
 from infersweep.load.workloads.workload import Workload
 
 _STREAMS_UNDER_A_RATE = 16
-_CACHEABLE_TOKENS = 4
 
 
 class Prelude:
@@ -59,7 +59,7 @@ class Prelude:
         earlier = self._seen.copy() if workload.is_trace else self._seen  # it repeats on purpose
         reused = 0
         for prompt in prompts:
-            is_long = prompt.input_tokens - job.load.prefix_tokens >= _CACHEABLE_TOKENS
+            is_long = prompt.input_tokens - job.load.prefix_tokens >= CACHEABLE_TOKENS
             reused += is_long and prompt.fingerprint in earlier
             self._seen.add(prompt.fingerprint)
         return reused

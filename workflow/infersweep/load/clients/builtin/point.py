@@ -22,6 +22,7 @@ from infersweep.load.clients.builtin.feed import Feed
 from infersweep.load.clients.builtin.messages import Plan
 from infersweep.load.clients.builtin.server import find_address, reset_cache
 from infersweep.load.clients.builtin.table import as_table
+from infersweep.load.findings import CACHEABLE_TOKENS, REUSED_SHARE, as_findings, rows_ran_out
 from infersweep.load.measurement import Measurement
 from infersweep.load.samples import write_samples
 from infersweep.load.summary import summarize
@@ -29,9 +30,7 @@ from infersweep.load.workloads.conversation import Conversation
 from infersweep.load.workloads.workload import Workload
 from infersweep.secrecy import redact
 
-_REUSED_SHARE = 0.02
 _UNSENT_SHARE = 0.1
-_CACHEABLE_TOKENS = 4  # shorter prompts repeat by chance, and are too short to gain from it
 _READY_FOR_S = 0.25  # under a rate, connections for this long are opened beforehand
 _MOST_READY = 512
 _UNTIMED_STREAMS = 16  # for a warm-up where the load names no concurrency
@@ -130,7 +129,7 @@ class Point:
         openers = [record for record in outcome.records if record.turn == 1]
         earlier = seen.copy() if self._workload.is_trace else seen  # a trace repeats on purpose
         for record in openers:
-            is_long = (record.asked_input_tokens or 0) - load.prefix_tokens >= _CACHEABLE_TOKENS
+            is_long = (record.asked_input_tokens or 0) - load.prefix_tokens >= CACHEABLE_TOKENS
             reused += is_long and fingerprints[record.index] in earlier
             seen.add(fingerprints[record.index])
         # How many requests a duration takes depends on the server; the first wave doesn't.
@@ -158,7 +157,7 @@ class Point:
 
     def _findings(self, attempted: int) -> Iterator[Finding]:
         facts, load = self._facts, self._load
-        if load.prefix_cache == "cold" and facts["prompts_reused"] > _REUSED_SHARE * attempted:
+        if load.prefix_cache == "cold" and facts["prompts_reused"] > REUSED_SHARE * attempted:
             remedy = "Remove load.verbatim, or use a larger dataset" if load.verbatim else None
             yield Finding(
                 code="warm_cache",
@@ -172,12 +171,7 @@ class Point:
                 message=f"{facts['unsent']} requests were still held back when the duration was "
                 "up. Raise or remove the cap, load.concurrency, or lower the rate.",
             )
-        if facts.get("rows_reused"):
-            yield Finding(
-                code="few_samples",
-                message=f"The dataset has only {facts['rows_usable']} usable rows, so rows were "
-                f"used again {facts['rows_reused']} times. Use a larger one for more variety.",
-            )
+        yield from as_findings({"few_samples": rows_ran_out(facts)})
 
 
 def _connections_beforehand(load: Load) -> int:

@@ -18,6 +18,7 @@ from infersweep.secrecy import scrub
 
 _GAP_BYTES = 4
 _ROWS_PER_BATCH = 256
+_BYTES_PER_BATCH = 100_000  # a larger one would get fresh pages, not those that its records freed
 _LONGEST_MESSAGE = 500
 
 
@@ -26,8 +27,9 @@ def as_table(records: list[Record], tokenizer: Tokenizer, secrets: Iterable[str]
     records.sort(key=attrgetter("index", "turn"), reverse=True)
     batches = []
     while records:
-        some = records[: -_ROWS_PER_BATCH - 1 : -1]
-        del records[-_ROWS_PER_BATCH:]
+        rows = min(_ROWS_PER_BATCH, _BYTES_PER_BATCH // len(records[-1].chunk_gaps_ms or b".") + 1)
+        some = records[: -rows - 1 : -1]
+        del records[-rows:]
         for record in some:
             if record.tokens_estimated:
                 _estimate_tokens(record, tokenizer)
