@@ -31,13 +31,14 @@ VICTIMS = {
     "client": "builtin.worker",
 }
 # Each kill of Snakemake costs a restart, so it is drawn less often.
-WEIGHTS = {"snakemake": 1, "launch": 2, "server": 2, "client": 2}
-REPEATS, VARIANTS = 4, {"a": {}, "b": {"server.build": "b"}}
+WEIGHTS = {"snakemake": 2, "launch": 3, "server": 3, "client": 3}
+LOADS_ADDED = 3  # whenever few points are left
+VARIANTS = {"a": {}, "b": {"server.build": "b"}}
 
 
 class Lane:
-    def __init__(self, name, root, service, seed, points):
-        self.name, self.service, self.points = name, service, points
+    def __init__(self, name, root, service, seed, repeats):
+        self.name, self.service, self.repeats = name, service, repeats
         self.random = random.Random(f"{seed}-{name}")
         self.project = new_project(root / name, service)
         self.project.variables["INFERSWEEP_LOCK_DIR"] = str(self.project.root)
@@ -46,13 +47,13 @@ class Lane:
         self.loads = 0
 
     def grow_sweep(self):
-        self.loads += self.points // (REPEATS * len(VARIANTS))
+        self.loads += LOADS_ADDED
         server = sim_in_docker(self.service) if self.name == "docker" else {"engine": "sim"}
         self.project.write(
-            server=server,
+            server=server | {"args": {"ttft-ms": 80}},
             load=QUICK["load"] | {"tokenizer": "words"},
             variants=VARIANTS,
-            repeats=REPEATS,
+            repeats=self.repeats,
             sweep={"load.seed": list(range(self.loads))},
             control={"max_failures": 0},
         )
@@ -76,14 +77,14 @@ class Lane:
         found = self.project.processes(VICTIMS[victim])
         # Guardians and `srun` carry their child's arguments; the victim is the program itself.
         with suppress(psutil.Error):
-            return [p for p in found if " ".join(p.cmdline()[1:3]).count(VICTIMS[victim])]
+            return [p for p in found if " ".join(p.cmdline()[1:4]).count(VICTIMS[victim])]
         return []
 
     def kill_one(self, driver):
         victim = self.random.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
         number = self.random.choice([signal.SIGTERM, signal.SIGKILL])
         while driver.poll() is None and not self.find(victim):
-            time.sleep(0.1)
+            time.sleep(0.25)
         time.sleep(self.random.uniform(0, 6 if victim == "snakemake" else 1.5))
         with suppress(psutil.Error, IndexError):
             self.random.choice(self.find(victim)).send_signal(number)
@@ -104,7 +105,7 @@ class Lane:
             if self.name != "slurm":  # a cluster's jobs rightly outlive the driver
                 self.check_nothing_is_left()
             self.check_points()
-            is_nearly_done = self.total - len(self.seen) < self.points / 2
+            is_nearly_done = self.total - len(self.seen) < self.repeats * LOADS_ADDED
             if is_nearly_done and self.kills.total() < kills:
                 self.grow_sweep()
         self.project.run(*self.command)
@@ -117,7 +118,7 @@ class Lane:
 
     @property
     def total(self):
-        return self.loads * REPEATS * len(VARIANTS)
+        return self.loads * self.repeats * len(VARIANTS)
 
 
 def main():
@@ -125,7 +126,7 @@ def main():
     parser.add_argument("--kills", type=int, default=200, help="in all")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--lanes", default="local,slurm,docker")
-    parser.add_argument("--points", type=int, default=64, help="added whenever few are left")
+    parser.add_argument("--repeats", type=int, default=8, help="each is a block")
     options = parser.parse_args()
     names = options.lanes.split(",")
     root = Path(tempfile.mkdtemp(prefix="chaos-"))
@@ -135,7 +136,7 @@ def main():
         lanes = []
         for name in names:
             service = stack.enter_context(running(services[name])) if name in services else None
-            lanes.append(Lane(name, root, service, options.seed, options.points))
+            lanes.append(Lane(name, root, service, options.seed, options.repeats))
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda lane: lane.run(-(-options.kills // len(lanes))), lanes))
     print(f"| lane | runs | points, each measured once | {' | '.join(VICTIMS)} |")

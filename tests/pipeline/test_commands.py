@@ -35,6 +35,13 @@ def test_a_dry_run_shows_each_command_and_changes_nothing(project):
         assert expected in output
 
 
+def test_a_server_that_is_set_up_for_one_load_is_not_searched_in_one_launch(project):
+    server = {"engine": "trtllm", "model": "m", "mode": "gen_only", "roles": {"prefill": {}}}
+    search = {"over": "load.concurrency", "min": 1, "max": 8}
+    project.write(server=server, search=search, slo={"ttft_ms": {"p50": 9}})
+    assert "a search needs `point`" in project.run(*RUN, "--dry-run", code=2)
+
+
 def test_init_overwrites_nothing(project):
     before = snapshot(project.root)
     assert "nothing was changed" in project.run("infersweep", "init", ".", code=2)

@@ -119,8 +119,8 @@ class Project:
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                is_ours = process.environ().get("TEST_PROJECT") == str(self.root)
-                if is_ours and word in " ".join(process.cmdline()):
+                has_word = word in " ".join(process.cmdline())
+                if has_word and process.environ().get("TEST_PROJECT") == str(self.root):
                     found.append(process)
         return found
 

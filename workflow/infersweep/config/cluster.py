@@ -42,6 +42,7 @@ class Slurm(Settings):
         None, "The time limit of one block, as `sbatch --time` takes it."
     )
     exclusive: bool = setting(True, "Share the nodes with no other job.")
+    gres: bool = setting(True, "Ask for GPUs with `--gres`; false where Slurm doesn't count them.")
     cpus_per_task: Count | None = setting(None, "CPUs per node, for a job that shares its nodes.")
     mem_mb: Count | None = setting(None, "Memory per node; by default the partition's.")
     segment: bool = setting(False, "Pass `--segment` with the number of nodes.")

@@ -42,7 +42,7 @@ def _flag_names(args: Any) -> Any:
             raise ValueError(f"{written!r} is not a flag's name; write `name: value`")
         if value is None:
             raise ValueError(f"{name} has no value; write true for a bare flag, or !unset")
-        if (first := spellings.setdefault(_plain_name(name), written)) != written:
+        if (first := spellings.setdefault(plain_name(name), written)) != written:
             raise ValueError(f"{first} and {written} are one flag; keep one spelling")
         named[name] = value
     return named
@@ -121,9 +121,9 @@ def files_in(value: Any) -> list[File]:
 
 def refuse_managed(args: Mapping[str, Any], managed: Mapping[str, str], key: str) -> None:
     """Refuses flags that infersweep sets itself. `managed` maps a flag to what to do instead."""
-    advice = {_plain_name(flag): instead for flag, instead in managed.items()}
+    advice = {plain_name(flag): instead for flag, instead in managed.items()}
     for name in args:
-        plain = _plain_name(name)
+        plain = plain_name(name)
         if instead := advice.get(plain) or advice.get(plain.removeprefix("no-")):
             raise SettingError(f"{key}.{name}", f"infersweep sets this flag itself; {instead}")
 
@@ -132,7 +132,7 @@ def args_identity(args: Mapping[str, Any]) -> Any:
     """Flags count as the text that the program gets, so `"64"` is `64`."""
     flags = {}
     for name, value in args.items():
-        flag = _plain_name(name)
+        flag = plain_name(name)
         if value is False:
             flag, value = f"no-{flag}", True
         flags[flag] = _as_sent(value[0] if isinstance(value, list) and len(value) == 1 else value)
@@ -149,5 +149,5 @@ def _as_sent(value: Any) -> Any:
     return as_text(value) if type(value) in (int, float) else value
 
 
-def _plain_name(flag: str) -> str:
+def plain_name(flag: str) -> str:
     return flag.lstrip("-").replace("_", "-")

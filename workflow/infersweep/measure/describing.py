@@ -1,6 +1,5 @@
 """Joins what engines, observers and clients describe. A dry run and a launch both use it."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,10 +15,7 @@ from infersweep.launch.observers import with_profilers
 def deployment_of(settings: PointSettings, where: Setting, point_folder: Path) -> Deployment:
     deployment = ENGINES[settings.server.engine].describe(settings, where)
     processes = with_profilers(deployment.processes, settings.observe.profilers, point_folder)
-    endpoint = deployment.endpoint
-    if key := os.environ.get(settings.load.api_key_env or ""):
-        endpoint = replace(endpoint, api_key=key)
-    return replace(deployment, processes=processes, endpoint=endpoint)
+    return replace(deployment, processes=processes)
 
 
 def tokenizer_of(settings: PointSettings) -> str:

@@ -63,12 +63,17 @@ def _search_paths(server: Server) -> list[str]:
 
 
 def _fingerprint(server: Server, version: str | None, image_digest: str | None) -> Fingerprint:
-    revision = server.args.get("revision")
+    revision = server.args.get("revision") or server.config.get("revision")
+    # With a cache of its own, a hub model's revision in ours says nothing.
+    has_own_cache = not server.env.keys().isdisjoint({"HF_HOME", "HF_HUB_CACHE"})
+    model = (
+        server.model if server.model and (server.model.path.exists() or not has_own_cache) else None
+    )
     gpus = describe_machine().gpus
     return Fingerprint(
         engine_version=version,
         image_digest=image_digest,
-        model_revision=server.model and model_revision(server.model, revision and str(revision)),
+        model_revision=model and model_revision(model, revision and str(revision)),
         gpus=list(gpus) if gpus else None,
     )
 

@@ -21,6 +21,7 @@ from infersweep.measure.blocks import Block, needs_of
 from infersweep.measure.describing import deployment_of, tokenizer_of, visible_paths
 from infersweep.pipeline.selection import Work
 from infersweep.pipeline.slurm import sbatch_flags
+from infersweep.pipeline.terminal import counted
 from infersweep.plan.targets import Target
 from infersweep.secrecy import redact
 from infersweep.store.folder import ExperimentFolder
@@ -64,7 +65,8 @@ def work_lines(work: Work, scheduler: Scheduler) -> list[str]:
 
 def _block_lines(block: Block, folder: ExperimentFolder, scheduler: Scheduler) -> Iterator[str]:
     needs = block.needs
-    yield f"  block: {needs.nodes} node{'s' * (needs.nodes > 1)}, {needs.gpus} GPUs"
+    each = " each" * (needs.nodes > 1)
+    yield f"  block: {counted(needs.nodes, 'node')}, {counted(needs.gpus_per_node, 'GPU')}{each}"
     if scheduler == "slurm":
         yield f"    sbatch {shlex.join(sbatch_flags(block))}"
     for launch in block.launches:

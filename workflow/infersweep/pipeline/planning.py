@@ -91,6 +91,12 @@ def _check(target: Target) -> None:
             key = "accuracy" if settings.accuracy else "load.client"
             raise SettingError(key, "`offline` starts no server to score, or to search on")
         ENGINES[settings.server.engine].describe_offline(settings, imagined_setting(settings))
+    launch_key = ENGINES[settings.server.engine].launch_key
+    heaviest = target.probe(target.search.max).settings if target.search else settings
+    if launch_key(settings) != launch_key(heaviest) and settings.server.restart != "point":
+        raise SettingError(
+            "server.restart", "this server is set up for one load, so a search needs `point`"
+        )
     for path in settings.control.skip_by:
         if value_at(settings, path) is UNSET and path not in target.labels:
             known = [path for path, _ in flatten(settings.model_dump(mode="json"))]

@@ -42,6 +42,7 @@ def resources(block: Block) -> dict[str, Any]:
     slurm, needs = block.settings.slurm, block.needs
     extra = ["--ntasks-per-node=1", *["--exclusive"] * slurm.exclusive]
     extra += [f"--segment={needs.nodes}"] * slurm.segment
+    gpus = needs.gpus_per_node if slurm.gres else 0
     return {
         "slurm_partition": slurm.partition,
         "slurm_account": slurm.account,
@@ -49,9 +50,9 @@ def resources(block: Block) -> dict[str, Any]:
         "constraint": slurm.constraint,
         "runtime": slurm_minutes(slurm.time) if slurm.time else None,
         "nodes": needs.nodes,
-        "gres": f"gpu:{needs.gpus_per_node}" if needs.gpus_per_node else None,
+        "gres": f"gpu:{gpus}" if gpus else None,
         # The plugin asks for one task in all, unless the job has GPUs.
-        "tasks": None if needs.gpus_per_node else needs.nodes,
+        "tasks": None if gpus else needs.nodes,
         "cpus_per_task": slurm.cpus_per_task,
         "mem_mb": slurm.mem_mb,
         "slurm_extra": shlex.join([*extra, *_extra_args(block)]),

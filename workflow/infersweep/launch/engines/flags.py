@@ -8,12 +8,8 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from infersweep.config.load import Load
-from infersweep.config.passthrough import as_plain, as_text
+from infersweep.config.passthrough import as_plain, as_text, plain_name
 from infersweep.config.server import SIZES, Program, Server, Workers
-
-
-def plain_name(flag: str) -> str:
-    return flag.lstrip("-").replace("_", "-")
 
 
 def abbreviations(flag: str, shortest: str) -> tuple[str, ...]:

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from infersweep.config.experiment import PointSettings
+from infersweep.config.passthrough import plain_name
 from infersweep.config.server import Server
 from infersweep.errors import MeasurementError
 from infersweep.launch.deployment import Deployment, Probe, Setting
 from infersweep.launch.endpoint import Endpoint
-from infersweep.launch.engines.flags import as_yaml, plain_name
+from infersweep.launch.engines.flags import as_yaml
 from infersweep.launch.placement import Pool, Worker, place
 from infersweep.launch.process import Node, Process, Slot
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from infersweep.config.cluster import Cluster
 from infersweep.config.experiment import PointSettings
-from infersweep.config.passthrough import as_flags
+from infersweep.config.passthrough import as_flags, plain_name
 from infersweep.config.server import PARALLEL_SIZES, SIZES, Server
 from infersweep.errors import MeasurementError, SettingError
 from infersweep.launch.deployment import Deployment, Engine, Needs, Setting
 from infersweep.launch.endpoint import Dialect, Endpoint
 from infersweep.launch.engines import checks, trtllm_router
-from infersweep.launch.engines.flags import api_key, as_yaml, plain_name
+from infersweep.launch.engines.flags import api_key, as_yaml
 from infersweep.launch.engines.layout import NO_TELEMETRY, Layout, peer_env
 from infersweep.launch.placement import Pool, Worker, place, pools_of
 from infersweep.launch.process import Process

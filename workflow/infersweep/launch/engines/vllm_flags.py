@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from infersweep.config.passthrough import as_flags
+from infersweep.config.passthrough import as_flags, plain_name
 from infersweep.config.server import Server, Workers
 from infersweep.errors import SettingError
 from infersweep.launch.engines import checks
@@ -14,7 +14,6 @@ from infersweep.launch.engines.flags import (
     flag_texts,
     flag_value,
     hides_gpus,
-    plain_name,
 )
 from infersweep.launch.engines.layout import NO_TELEMETRY, Layout, peer_env
 from infersweep.launch.placement import Pool, Worker, pools_of

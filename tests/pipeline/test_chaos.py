@@ -1,0 +1,16 @@
+import subprocess
+import sys
+
+import pytest
+
+from support.needs import ROOT
+
+
+@pytest.mark.slow
+@pytest.mark.slurm
+def test_a_short_chaos_run_loses_nothing():
+    options = ["--kills", "10", "--repeats", "2", "--lanes", "local,slurm"]
+    argv = [sys.executable, ROOT / "benchmarks/chaos.py", *options]
+    done = subprocess.run(argv, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert "10 kills" in done.stdout
