@@ -48,7 +48,10 @@ class Lane:
 
     def grow_sweep(self):
         self.loads += LOADS_ADDED
-        server = sim_in_docker(self.service) if self.name == "docker" else {"engine": "sim"}
+        server = {"engine": "sim"}
+        if self.name == "docker":
+            server = sim_in_docker(self.service)
+            server["env"]["TEST_PROJECT"] = str(self.project.root)  # so that `find` sees it
         self.project.write(
             server=server | {"args": {"ttft-ms": 80}},
             load=QUICK["load"] | {"tokenizer": "words"},

@@ -31,7 +31,7 @@ def pytest_pyfunc_call(pyfuncitem):
 def private_folders(tmp_path_factory, monkeypatch):
     """Tests share no cache and no machine lock with the user, or with each other."""
     monkeypatch.setenv("INFERSWEEP_CACHE", str(tmp_path_factory.mktemp("cache")))
-    monkeypatch.setenv("INFERSWEEP_LOCK_DIR", str(tmp_path_factory.mktemp("lock")))
+    monkeypatch.setenv("INFERSWEEP_LOCK_DIR", str(tmp_path_factory.mktemp("lock") / "new"))
 
 
 os.environ.update(

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from support.needs import ROOT
-from support.project import QUICK
+from support.project import QUICK, Project
 
 RUN = ("infersweep", "run")
 
@@ -40,6 +40,12 @@ def test_a_server_that_is_set_up_for_one_load_is_not_searched_in_one_launch(proj
     search = {"over": "load.concurrency", "min": 1, "max": 8}
     project.write(server=server, search=search, slo={"ttft_ms": {"p50": 9}})
     assert "a search needs `point`" in project.run(*RUN, "--dry-run", code=2)
+
+
+def test_the_project_is_found_from_a_subfolder(project):
+    project.configure(hardware="h100x1")
+    below = Project(project.root / "config/experiments")
+    assert below.status("exp.yaml") == project.status()
 
 
 def test_init_overwrites_nothing(project):
@@ -137,7 +143,8 @@ def test_a_start_script_may_detach_its_server_which_still_ends_with_the_launch(p
     server = {"engine": "command", "model": "sim", "command": command, "detaches": True}
     project.write(server=server, load=QUICK["load"] | {"tokenizer": "words"})
     project.run(*RUN)
-    assert [record["requests"]["succeeded"] for record in project.records()] == [4]
+    [record] = project.records()
+    assert (record["requests"]["succeeded"], record["simulated"]) == (4, True)
     assert project.processes() == []
 
 

@@ -91,6 +91,7 @@ def test_a_file_that_holds_another_point_is_corrupt(tmp_path):
     ("now", "why"),
     [
         (SWEEP.replace("4]", "4, 8]"), "not measured yet: load.concurrency=8"),
+        (SWEEP.replace("4]", "8]"), "not measured yet: load.concurrency=8"),
         (SWEEP + "repeats: 2", "not measured yet: repeat 2"),
         (SWEEP + "hardware: h200", "hardware changed from local to h200"),
         (SWEEP + "load: {stream: false}", "load.stream changed from true to false"),

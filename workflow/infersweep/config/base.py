@@ -65,6 +65,8 @@ def identity_of(value: Any) -> Any:
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"expected a number, not {str(value).lower()}")
+    if isinstance(value, str) and len(value) > 1 and value[0] == "0" and value.isdigit():
+        raise ValueError(f"{value} has a leading zero; write numbers without thousands separators")
     if isinstance(value, str) and "e" in value.lower():
         try:
             return float(value)

@@ -56,7 +56,7 @@ class Catalog(Settings):
             )
         path = absolute(written)
         if not path.exists():
-            close = get_close_matches(written, ["random", *self.entries], n=1)
+            close = get_close_matches(written.lower(), ["random", *self.entries], n=1)
             hint = f"; did you mean {close[0]}?" if close else ""
             raise ValueError(f"not `random`, a name in datasets.yaml or a file ({path}){hint}")
         return Dataset(name=path.name, path=path, sha256=digest_of(path))

@@ -44,6 +44,7 @@ class Text(str):
     """A string that knows the folder it is relative to, should it be a path."""
 
     folder: Path
+    is_quoted: bool = True
 
 
 class Decimal(float):
@@ -125,6 +126,8 @@ def _syntax_message(error: MarkedYAMLError, text: str, source: str, numbered: bo
         message += f" ({error.context} that begins on line {error.context_mark.line + 1})"
     if "\t" in "".join(text.splitlines()[line : line + 1]):
         message += "; indent with spaces, not tabs"
+    if "\N{NO-BREAK SPACE}" in "".join(text.splitlines()[max(0, line - 1) : line + 1]):
+        message += "; there is a no-break space here, as pasted text often has; type it again"
     return message
 
 
@@ -168,7 +171,7 @@ class _Builder:
                 number.written = written
                 return number
         text = Text(written)
-        text.folder = self.folder
+        text.folder, text.is_quoted = self.folder, node.style is not None
         return text
 
     def mapping(self, node: MappingNode, depth: int) -> Table:

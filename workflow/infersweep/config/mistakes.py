@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from infersweep.config.document import Table
+from infersweep.config.experiment import Outline, PointSettings
 from infersweep.errors import SettingError, UsageError
 from infersweep.secrecy import redact
 
@@ -31,8 +32,9 @@ class Mistakes:
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    close = get_close_matches(word, list(choices), n=1)
-    return f"; did you mean {close[0]}?" if close else ""
+    folded = {choice.casefold(): choice for choice in choices}
+    close = get_close_matches(word.casefold(), folded, n=1)
+    return f"; did you mean {folded[close[0]]}?" if close else ""
 
 
 def validate(
@@ -75,11 +77,13 @@ def _explain(detail: ErrorDetails, model: type[BaseModel], table: Table, file: o
         expected = str(context.get("expected") or context["expected_tags"]).replace("'", "")
         word = str(context.get("tag", given))
         choices = expected.replace(" or ", ", ").split(", ")
-        problem = f"expected {expected}, not {word!r}{did_you_mean(word, choices)}"
+        shown = "nothing" if given is None else repr(word)
+        problem = f"expected {expected}, not {shown}{did_you_mean(word, choices)}"
     elif kind == "value_error":
         problem = detail["msg"].removeprefix("Value error, ")
     elif kind in ("model_type", "dict_type", "model_attributes_type"):
-        problem = f"expected a mapping of `key: value`, not {_shown(given, keys)}"
+        form = "such as {p99: 500}" if keys[:1] == ["slo"] and keys[1:] else "of `key: value`"
+        problem = f"expected a mapping {form}, not {_shown(given, keys)}"
     elif kind in ("tuple_type", "list_type"):
         problem = f"expected a list, such as [a, b], not {_shown(given, keys)}"
     else:
@@ -132,6 +136,11 @@ def _follow(model: type[BaseModel], loc: Sequence[Any]) -> tuple[list[Any], type
 
 
 def _advice(key: str, owner: type[BaseModel], root: type[BaseModel]) -> str:
+    if "." in key:
+        section, _, rest = key.partition(".")
+        return (
+            f"; dotted paths are for variants and axes, so here write `{section}: {{{rest}: ...}}`"
+        )
     homes = [
         f"{section}.{key}"
         for section, field in root.model_fields.items()
@@ -145,4 +154,5 @@ def _advice(key: str, owner: type[BaseModel], root: type[BaseModel]) -> str:
         return hint
     if "args" in owner.model_fields:
         return "; a program's own flags go under `args`"
-    return f"; the keys here are {', '.join(owner.model_fields)}"
+    beside = Outline.model_fields if owner is PointSettings else ()
+    return f"; the keys here are {', '.join([*owner.model_fields, *beside])}"

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, ValidationError
 
 from infersweep.config.base import identity_of
-from infersweep.config.document import UNSET
+from infersweep.config.document import UNSET, Text
 from infersweep.config.paths import File
 from infersweep.errors import SettingError
 
@@ -42,6 +42,8 @@ def _flag_names(args: Any) -> Any:
             raise ValueError(f"{written!r} is not a flag's name; write `name: value`")
         if value is None:
             raise ValueError(f"{name} has no value; write true for a bare flag, or !unset")
+        if isinstance(value, Text) and not value.is_quoted and value.lower() in ("yes", "no"):
+            raise ValueError(f"{name}: write true or false for a switch, or quote {value!r}")
         if (first := spellings.setdefault(plain_name(name), written)) != written:
             raise ValueError(f"{first} and {written} are one flag; keep one spelling")
         named[name] = value

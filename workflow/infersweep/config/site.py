@@ -3,6 +3,7 @@
 import glob
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,8 +30,20 @@ class Site:
     catalog: Catalog
 
 
-def read_site(root: Path = Path(), overrides: Table | None = None) -> Site:
+def project_root() -> Path:
+    """The working folder or, as git finds its repository, the project above it."""
+    if not SITE_FILE.exists():
+        for folder in Path.cwd().parents:
+            with suppress(OSError):
+                is_ours = b"infersweep" in (folder / "Snakefile").read_bytes()
+                if is_ours and (folder / SITE_FILE).exists():
+                    return folder
+    return Path()
+
+
+def read_site(root: Path | None = None, overrides: Table | None = None) -> Site:
     """The project in `root`. Outside a project, every setting has its default."""
+    root = root or project_root()
     file = root / SITE_FILE
     table = overlay(read_table(file) if file.exists() else Table(), nest(overrides or Table()))
     settings = validate(SiteFile, table, file)
@@ -83,8 +96,8 @@ def experiment_files(names: Iterable[str], site: Site) -> list[Path]:
         if not found and Path(name).is_dir():
             raise UsageError(f"{name}: this folder has no .yaml file")
         if not found:
-            near = [path.stem for folder in (Path(name).parent, examples) for path in _in(folder)]
-            raise UsageError(f"{name}: no such experiment{did_you_mean(Path(name).stem, near)}")
+            near = [*(path.stem for path in _in(examples)), *map(str, _in(Path(name).parent))]
+            raise UsageError(f"{name}: no such experiment{did_you_mean(name, near)}")
         for file in found:
             files.setdefault(file.resolve(), _short(file))
     return list(files.values())

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from infersweep.launch.deployment import Deployment
 from infersweep.launch.endpoint import Endpoint
+from infersweep.launch.simulator import FINGERPRINT
 
 # A server that we didn't start should be up already, so it isn't waited for as long.
 EXTERNAL_PATIENCE_S = 10
@@ -23,6 +24,7 @@ class Readiness:
         self.deployment, self.timeout_s = deployment, timeout_s
         self.waiting_for = "the server"
         self.problem = "no answer yet"
+        self.is_simulator = False
         self.refused = False  # waiting longer won't help
         self._ready, self._given_up = threading.Event(), threading.Event()
 
@@ -55,6 +57,7 @@ class Readiness:
                     self.waiting_for = "the server"
                     status, text = self._generate(endpoint)
                     if _is_generation(status, text):
+                        self.is_simulator = FINGERPRINT in text
                         self._ready.set()
                         return
                 self.problem = f"HTTP {status}: {' '.join(text.split())[:300]}"

@@ -34,6 +34,7 @@ class RunningServer:
     deployment: Deployment
     handles: list[Handle] = field(default_factory=list)
     ready: bool = False
+    is_simulator: bool = False
 
     @property
     def endpoint(self) -> Endpoint:
@@ -122,7 +123,7 @@ def _wait_until_ready(server: RunningServer, timeout_s: float) -> None:
                 )
     server.check_alive()  # so that the answer came from our server, not from one in its place
     logs_read.refuse_fatal_lines()
-    server.ready = True
+    server.ready, server.is_simulator = True, readiness.is_simulator
 
 
 class _StartUpLogs:

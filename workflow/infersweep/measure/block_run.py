@@ -126,6 +126,7 @@ class BlockRun:
         if records:  # it is as stale as its oldest probe
             oldest = min(records, key=lambda record: record.provenance.ended_at or "")
             changes = {"block": self.order.id, "commands": []}
+            fields["simulated"] = oldest.simulated
             fields["provenance"] = oldest.provenance.model_copy(update=changes)
         summary = SearchRecord(
             **fields,

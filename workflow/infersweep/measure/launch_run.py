@@ -59,6 +59,7 @@ class LaunchRun:
         self.running: RunningServer | None = None
         self.commands: list[RanCommand] = []
         self.fingerprint = Fingerprint()
+        self.is_simulator = False
 
     def close(self) -> None:
         """Ends the server and its clients. A later measurement starts them afresh."""
@@ -101,7 +102,7 @@ class LaunchRun:
         commands: Sequence[RanCommand] = (),
         client_version: str | None = None,
     ) -> dict[str, Any]:
-        return self.recorder.fields(
+        fields = self.recorder.fields(
             target,
             started_at,
             **self.fingerprint.model_dump(),
@@ -109,6 +110,7 @@ class LaunchRun:
             client_version=client_version,
             launch=self.name if self.starts else None,
         )
+        return fields | {"simulated": fields["simulated"] or self.is_simulator}
 
     def _new_setting(self) -> Setting:
         self.starts += 1
@@ -155,6 +157,7 @@ class LaunchRun:
                 on_start=lambda handle: self.commands.append(self.recorder.command_of(handle)),
             )
             self.running = self.stack.enter_context(serving)
+            self.is_simulator = self.running.is_simulator
             # Only now is a hub's model sure to be on disk.
             self.fingerprint = fingerprint_at_launch(server, session)
         except BaseException as error:

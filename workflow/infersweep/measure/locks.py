@@ -26,6 +26,7 @@ def _take(descriptor: int, mode: int, wait: bool) -> int | None:
 def lock_machine(*, wait: bool) -> int | None:
     """Keeps launches apart on one machine, whichever user or project they belong to."""
     path = Path(os.environ.get("INFERSWEEP_LOCK_DIR", "/tmp")) / "infersweep-machine.lock"
+    path.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):
         created = os.open(path, os.O_CREAT | os.O_EXCL)
         os.fchmod(created, 0o644)

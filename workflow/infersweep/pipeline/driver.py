@@ -54,7 +54,7 @@ def _snakemake(run: Run, profile: str) -> int:
         except SystemExit:
             raise UsageError(f"Snakemake refuses the profile: {notes.getvalue()[-400:]}") from None
     if not arguments.verbose:
-        hush()
+        hush(lambda: run.interrupted)
     args_to_api(arguments, parser)  # the workflow's last handler exits
     return ExitCode.POINT_FAILED
 

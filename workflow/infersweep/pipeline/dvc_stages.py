@@ -41,6 +41,10 @@ def datasets(request: Request) -> int:
     work = select(plan(request).experiments, request, "local")
     _refuse_unpulled_results(work, request.results)
     request.site.catalog.folder.mkdir(exist_ok=True)
+    if not (
+        note := request.site.catalog.folder / "README"
+    ).exists():  # DVC warns of an empty folder
+        note.write_text("Named datasets are fetched into this folder.\n")
     preflight.fetch_datasets(work, plain_console(stderr=True))
     return ExitCode.OK
 

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from infersweep.config.site import project_root
 from infersweep.errors import UsageError
 
 PROFILES = ("local", "slurm", "ray")
@@ -24,7 +25,7 @@ def rules_folder() -> Path:
 
 def profile_file(name: str) -> Path:
     """The project's own profile of that name, else the shipped one."""
-    for root in (Path(), shipped()):
+    for root in (project_root(), shipped()):
         if (file := root / "profiles" / name / "profile.yaml").exists():
             return file
     raise UsageError(f"no profile {name}; the profiles are {', '.join(PROFILES)}")

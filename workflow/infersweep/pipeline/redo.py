@@ -28,8 +28,10 @@ class Redo:
         self.file = request.results / WORK_FOLDER / "redo.json"
         self.asked = [sorted(self.which), sorted(request.experiments)]
         self.since: str | None = None  # when this same redo began, if it never came to its end
+        self.unfinished: list[str] = []  # what any such redo names
         with suppress(OSError, ValueError):
             asked, since = json.loads(self.file.read_text())
+            self.unfinished = asked[0]
             self.since = since if asked == self.asked else None
 
     def begin(self) -> None:
@@ -76,7 +78,8 @@ def _matches(which: str, target: Target, entry: AnyEntry) -> bool:
         by_name = which.rpartition("/")[2].removesuffix(".json") == target.name
         return by_name or (len(which) >= _SHORTEST_ID and target.id.startswith(which))
     [(path, wanted)] = from_options("--redo", [which]).items()
-    places = {**target.labels, "variant": target.variant, "repeat": target.repeat}
+    short = {label.rpartition(".")[2]: value for label, value in target.labels.items()}
+    places = {**short, **target.labels, "variant": target.variant, "repeat": target.repeat}
     # A score carries the load of its server's first point, which says nothing of it.
     in_settings = target.shelf != "accuracy" or not path.startswith("load.")
     value = places.get(path, value_at(target.settings, path) if in_settings else UNSET)

@@ -46,6 +46,7 @@ class Run:
         self.work: list[Work] = []
         self.blocks: dict[str, Block] = {}  # by number
         self.progress: Progress | None = None
+        self.interrupted = False
         self.finished = False  # it wrote its reports, with no Ctrl-C, whatever its points did
         for problem in self.plan.passed_over:
             print_error(problem)
@@ -154,11 +155,12 @@ class Run:
         os.environ.update(hidden)
 
     def _interrupt(self, _: int, __: FrameType | None) -> None:
+        self.interrupted = True
         (self.ledger.run_folder(self.id) / "stop").touch()
         raise KeyboardInterrupt
 
     def finish(self) -> ExitCode:
-        self.finished = not (self.ledger.run_folder(self.id) / "stop").exists()
+        self.finished = not self.interrupted
         if self.progress:
             self._wind_down(self.progress)
         failed, gated = False, False
@@ -217,7 +219,12 @@ class Run:
                 and not (entry.record.provenance.block or "").startswith(self.id)
             )
         ]
-        if lacking:
+        if lacking and self.interrupted:
+            left = counted(len(lacking), "point")
+            self.out.print(
+                f"{results.name}: interrupted with {left} left; the same command goes on."
+            )
+        elif lacking:
             self.out.print(
                 f"{results.name}: {counted(len(lacking), 'point')} failed, or did not get to run. "
                 "The same command tries again; `infersweep status` gives the causes.",

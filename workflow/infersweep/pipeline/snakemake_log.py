@@ -1,6 +1,7 @@
 """Keeps Snakemake's own log to warnings and errors, since a run shows its progress by points."""
 
 import logging
+from collections.abc import Callable
 
 from snakemake.logging import logger
 
@@ -13,8 +14,9 @@ _ROUTINE = (
 )
 
 
-def hush() -> None:
-    logger.addFilter(_is_worth_showing)
+def hush(is_interrupted: Callable[[], bool]) -> None:
+    """Jobs that end after Ctrl-C are no errors."""
+    logger.addFilter(lambda record: not is_interrupted() and _is_worth_showing(record))
 
 
 def _is_worth_showing(record: logging.LogRecord) -> bool:

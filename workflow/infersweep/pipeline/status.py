@@ -7,6 +7,7 @@ from typing import Any
 from infersweep.errors import UsageError
 from infersweep.pipeline.jobs import ClusterJob
 from infersweep.pipeline.ledger import Ledger
+from infersweep.pipeline.redo import Redo
 from infersweep.pipeline.request import Request
 from infersweep.pipeline.sources import read_sources
 from infersweep.plan.targets import Experiment, title_of
@@ -36,6 +37,7 @@ def status_of(request: Request) -> dict[str, Any]:
         "driver": driver and driver.pid,
         "jobs": [{"scheduler": job.scheduler, "id": job.id, "state": _state(job)} for job in jobs],
         "jobs_unknown": unknown,
+        "unfinished_redo": Redo(request).unfinished,
         "mistakes": list(sources.mistakes),
     }
 
@@ -106,6 +108,8 @@ def status_lines(state: dict[str, Any]) -> Iterator[str]:
             yield f"  ... and {len(noted) - _MOST_LISTED:,} more; --json lists them all"
         if experiment["stale"]:
             yield "  `infersweep run --redo stale` measures the stale points again."
+    if which := state["unfinished_redo"]:
+        yield f"`--redo {' '.join(which)}` is not finished; its old results count until it is."
     if state["driver"]:
         yield f"A run is going on, as process {state['driver']}."
     for word in ("queued", "running"):

@@ -54,7 +54,7 @@ class Pipeline:
                 run.choose_work()
             else:
                 if not self.workflow.output_settings.verbose:
-                    hush()
+                    hush(lambda: run.interrupted)
                 run.ledger.take()
                 run.open()
             return run

@@ -67,6 +67,9 @@ def _is_row(value: Any) -> bool:
 def _rows(axis: str, rows: Any, origin: Origin) -> Iterator[Scenario]:
     if not isinstance(rows, list | Table) or not rows:
         raise UsageError(f"{origin}: sweep.{axis}: expected a list of values, such as [1, 8, 64]")
+    if isinstance(rows, Table) and _is_path(axis) and "." not in axis:
+        for key in (key for key, row in rows.items() if isinstance(row, list)):
+            raise UsageError(f"{rows.origins[key]}: sweep.{axis}: write this axis as {axis}.{key}")
     named = rows.items() if isinstance(rows, Table) else ((None, row) for row in rows)
     for name, row in named:
         row_origin = rows.origins[name] if isinstance(rows, Table) and name else origin

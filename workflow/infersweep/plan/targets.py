@@ -103,7 +103,7 @@ def title_of(variant: str, labels: Mapping[str, Any], repeat: int, name: str) ->
     words += [f"{path.rpartition('.')[2]}={value}" for path, value in labels.items()]
     words += [kind for kind in ("search", "accuracy") if name.startswith(f"{kind}-")]
     words += [f"repeat {repeat}"] * (repeat > 1)
-    return " ".join(words) or name
+    return " ".join(words) or "the point"
 
 
 def repeats_of(first: Target, repeats: int, twin: int) -> list[Target]:

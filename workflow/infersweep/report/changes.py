@@ -91,8 +91,8 @@ def changes_between(
             matches[title] = matched
     if not any(matched.comparison for matched in matches.values()):
         found = [*notes, *(f"{t}: {w}" for t, m in matches.items() for w in _unmatched(m))]
-        advice = "Scenarios match by their load and their labels; name two experiments' folders "
-        advice += "to compare experiments of different names."
+        advice = "Experiments match by name, unless each folder is one experiment's; variants "
+        advice += "match by name, and scenarios by their load and their labels."
         raise UsageError("\n".join(["The two folders have nothing to compare.", *found, advice]))
     return Changes(matches, origins, notes, gate)
 

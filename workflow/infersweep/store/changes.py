@@ -61,6 +61,7 @@ class Explainer:
             record
             for key in _keys(target.shelf, target.identity, target.variant)
             for record in self.former.get(key, [])[:_MOST_CANDIDATES]
+            if _is_same_scenario(record, target)
         ]
         ranked = [
             (record.variant != target.variant, _changes(record, target)) for record in candidates
@@ -71,6 +72,12 @@ class Explainer:
 def _keys(shelf: str, identity: Mapping[str, Any], variant: str) -> list[Any]:
     parts = (digest(identity.get("load")), digest(identity.get("server")), variant)
     return [(shelf, identity.get("repeat"), index, part) for index, part in enumerate(parts)]
+
+
+def _is_same_scenario(record: Record, target: Target) -> bool:
+    """Another value of an axis is another point, not a change to this one."""
+    numbers = {path: v for path, v in target.labels.items() if isinstance(v, int | float)}
+    return all(value_at(record.settings, path) in (v, UNSET) for path, v in numbers.items())
 
 
 def _changes(record: Record, target: Target) -> list[str]:

@@ -7,6 +7,7 @@ import time
 from argparse import Namespace
 from typing import Any
 
+from infersweep.launch.simulator import FINGERPRINT
 from infersweep.launch.simulator.batching import Batcher, Generation
 from infersweep.launch.simulator.wire import END_OF_STREAM, Exchange, event
 
@@ -88,6 +89,7 @@ class Worker:
         chat, streams = "messages" in request, bool(request.get("stream"))
         kind = f"chat.completion{'.chunk' * streams}" if chat else "text_completion"
         head = {"id": f"sim-{self.requests}", "object": kind, "model": self.options.model}
+        head["system_fingerprint"] = FINGERPRINT
 
         def answer(text: str, finish: str | None) -> dict[str, Any]:
             message = {"role": "assistant", "content": text}
