@@ -165,6 +165,14 @@ def test_an_unusable_dataset_is_refused(tmp_path, content, keys, message):
         Workload(load_of(dataset=tmp_path / "data", **keys), "words")
 
 
+def test_a_declared_format_never_changes_how_the_same_content_is_read(tmp_path):
+    row = {"prompt": "a title", "messages": [{"role": "user", "content": "a question"}]}
+    load = load_of(dataset=jsonl(tmp_path / "rows.jsonl", [row]), output_tokens=2)
+    named = load.dataset.model_copy(update={"format": "prompts"})
+    with pytest.raises(SettingError, match="format prompts, but its rows are in the format openai"):
+        Workload(load.model_copy(update={"dataset": named}), "words")
+
+
 def test_the_context_limit_holds_for_a_prompt_as_it_is_sent(tmp_path):
     file = jsonl(tmp_path / "rows.jsonl", ["word " * count for count in range(1, 21)])
     got = drawn(dataset=file, output_tokens=5, prefix_tokens=2, max_context_tokens=20, requests=20)

@@ -94,11 +94,12 @@ def _build(file: Path, dataset: Dataset, tokenizer: Tokenizer) -> None:
 
 
 def _write(dataset: Dataset, tokenizer: Tokenizer, out: BinaryIO) -> None:
-    layout, rows_read, end = dataset.format, 0, 0
+    layout: DatasetFormat | None = None
+    rows_read, end = 0, 0
     entries, times_ms = array("q"), array("d")
     for raw in read_rows(dataset.path):
         rows_read += 1
-        layout = layout or format_of(raw)
+        layout = layout or _as_declared(format_of(raw), dataset)
         if layout and (row := as_row(raw, layout, tokenizer)):
             start, end, first = end, end + out.write(msgpack.encode(row)), row.exchanges[0]
             entries.extend((start, end, first.input_tokens, first.output_tokens, len(row.blocks)))
@@ -112,3 +113,14 @@ def _write(dataset: Dataset, tokenizer: Tokenizer, out: BinaryIO) -> None:
         )
     out.write(msgpack.encode(_Index(layout, rows_read, entries.tobytes(), times_ms.tobytes())))
     out.write(_OFFSET.pack(end))
+
+
+def _as_declared(found: DatasetFormat | None, dataset: Dataset) -> DatasetFormat | None:
+    """Only the content counts in an id, so the content alone must decide how it is read."""
+    if found and dataset.format and found != dataset.format:
+        raise SettingError(
+            "load.dataset",
+            f"config/datasets.yaml gives {dataset.name} the format {dataset.format}, but its rows "
+            f"are in the format {found}; correct the entry",
+        )
+    return found
