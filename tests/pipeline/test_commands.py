@@ -149,6 +149,24 @@ def test_a_start_script_may_detach_its_server_which_still_ends_with_the_launch(p
 
 
 @pytest.mark.slow
+def test_a_probe_that_ran_out_of_time_is_not_paid_for_again(project):
+    server = {"engine": "sim", "args": {"hang-after": 2}}  # readiness takes one request
+    search = {"over": "load.concurrency", "min": 1, "max": 2}
+
+    def launches_after(limit_s, ttft_ms, *options):
+        control, slo = {"point_timeout_s": limit_s}, {"ttft_ms": {"p50": ttft_ms}}
+        project.write(server=server, search=search, control=control, slo=slo)
+        project.run(*RUN, *options)
+        return len(project.launches())
+
+    assert launches_after(1, 900) == 1
+    assert launches_after(1, 800) == 1
+    assert [(s["best"], s["timed_out"]) for s in project.records("searches")] == [(None, [1])] * 2
+    assert launches_after(1, 800, "--redo", "all") == 2
+    assert launches_after(1.5, 800) == 3
+
+
+@pytest.mark.slow
 def test_a_search_gives_no_answer_from_an_invalid_probe(project):
     search = {"over": "load.concurrency", "min": 8, "max": 16}  # more streams than requests
     project.write(search=search, slo={"ttft_ms": {"p50": 60_000}})

@@ -154,6 +154,10 @@ def test_a_failed_redo_keeps_the_old_result(project):
     assert "exited with 9" in project.run("infersweep", "run", "--redo", "all", code=1)
     assert project.files() == before
     assert (project.root / f"results/exp/runs/{next(iter(before))}/samples.parquet").exists()
+    status = project.run("infersweep", "status")
+    assert "1 done, 0 missing, 0 failed" in status
+    assert "--redo kept the old result" in status
+    assert "exited with 9" in status
 
 
 @pytest.mark.slow

@@ -30,3 +30,9 @@ class MeasurementError(Exception):
         super().__init__(message)
         self.kind = kind
         self.log_tail = log_tail
+
+
+class TimeLimitError(MeasurementError):
+    def __init__(self, limit_s: float, key: str) -> None:
+        super().__init__("timeout", f"not done within {limit_s:g} s ({key})")
+        self.limit_s = limit_s

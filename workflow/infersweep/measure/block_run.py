@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 
 from infersweep.analysis.slo import meets_slo
-from infersweep.errors import MeasurementError, UsageError
+from infersweep.errors import MeasurementError, TimeLimitError, UsageError
 from infersweep.launch.allocation import find_allocation
 from infersweep.measure.events import EventLog, Kind, Streaks
 from infersweep.measure.launch_run import LaunchRun
@@ -19,8 +19,6 @@ from infersweep.secrecy import scrub
 from infersweep.store.folder import CorruptRecordError, ExperimentFolder, read_record
 from infersweep.store.record import FailureRecord, PointRecord, Probed, Record, SearchRecord
 
-# A probe that fails in these ways was too heavy; in any other, it says nothing of capacity.
-_OVERLOADED = frozenset({"timeout"})
 _LEAST_FREE_BYTES = 1 << 20  # with less, a measurement would be made only to be lost
 
 
@@ -70,16 +68,17 @@ class BlockRun:
                 (self.search if target.shelf == "searches" else self.measure)(target, launch)
         except MeasurementError as error:
             # A point that is known to fail must not get the untried ones skipped in every run.
-            if launch.start_error or not self.has_failed_before(target):
+            if launch.start_error or not self.last_failure(target):
                 self.streaks.note(target, scrub(str(error), self.recorder.secrets))
             return self.fail(target, error, launch)
         return self.streaks.note(target, None)
 
-    def has_failed_before(self, target: Target) -> bool:
+    def last_failure(self, target: Target) -> FailureRecord | None:
         try:
-            return read_record(self.folder.failure(target.name), FailureRecord).status == "failed"
+            failure = read_record(self.folder.failure(target.name), FailureRecord)
         except (OSError, CorruptRecordError):
-            return False
+            return None
+        return failure if failure.status == "failed" else None
 
     def measure(self, target: Target, launch: LaunchRun, *, is_probe: bool = False) -> None:
         time.sleep(max(0, self.cool_until - time.monotonic()))
@@ -102,32 +101,32 @@ class BlockRun:
 
     def search(self, target: Target, launch: LaunchRun) -> None:
         assert target.search
-        began, probes, records = now(), list[Probed](), list[PointRecord]()
+        began, probes, records = now(), list[Probed](), list[Record]()
         overloaded: list[float] = []
 
         def passes(value: float) -> bool:
             probe = target.probe(value)
             try:
-                record = self.probed(probe, launch, redo_doubtful=target.name in self.order.redo)
+                record = self.probed(probe, launch, is_redo=target.name in self.order.redo)
             except MeasurementError as error:
-                if error.kind not in _OVERLOADED:
-                    problem = f"at {value:g}: {error}"
-                    raise MeasurementError(error.kind, problem, error.log_tail) from error
+                problem = f"at {value:g}: {error}"
+                raise MeasurementError(error.kind, problem, error.log_tail) from error
+            records.append(record)
+            if isinstance(record, FailureRecord):
                 overloaded.append(value)
                 return False
             assert probe.settings.slo
             meets = meets_slo(record, self.folder.run(probe.name), probe.settings.slo)
             probes.append(Probed(value=value, point=probe.name, meets_slo=meets))
-            records.append(record)
             return meets
 
         best = highest_passing(target.search, passes)
         fields = self.recorder.fields(target, began)
-        if records:  # it is as stale as its oldest probe
-            oldest = min(records, key=lambda record: record.provenance.ended_at or "")
-            changes = {"block": self.order.id, "commands": []}
-            fields["simulated"] = oldest.simulated
-            fields["provenance"] = oldest.provenance.model_copy(update=changes)
+        # It is as stale as its oldest probe.
+        oldest = min(records, key=lambda record: record.provenance.ended_at or "")
+        changes = {"block": self.order.id, "commands": []}
+        fields["simulated"] = oldest.simulated
+        fields["provenance"] = oldest.provenance.model_copy(update=changes)
         summary = SearchRecord(
             **fields,
             over=target.search.over,
@@ -140,10 +139,22 @@ class BlockRun:
         self.folder.publish(target.name, summary, target.shelf)
         self.tell("measured", target, best=best, over=target.search.over)
 
-    def probed(self, probe: Target, launch: LaunchRun, *, redo_doubtful: bool) -> PointRecord:
+    def probed(
+        self, probe: Target, launch: LaunchRun, *, is_redo: bool
+    ) -> PointRecord | FailureRecord:
+        """A failure means that it ran out of time. Any other says nothing of capacity."""
         path = self.folder.result(probe.name)
-        if not self.is_stored(probe) or (redo_doubtful and _doubts(read_record(path, PointRecord))):
-            self.measure(probe, launch, is_probe=True)
+        if not self.is_stored(probe) or (is_redo and _doubts(read_record(path, PointRecord))):
+            earlier, limit_s = self.last_failure(probe), probe.settings.control.point_timeout_s
+            if earlier and limit_s and not is_redo and (earlier.limit_s or 0) >= limit_s:
+                return earlier
+            try:
+                self.measure(probe, launch, is_probe=True)
+            except MeasurementError as error:
+                if error.kind != "timeout":
+                    raise
+                self.folder.fail(probe.name, failure := self.failure_of(probe, error, launch))
+                return failure
         record = read_record(path, PointRecord)
         if doubts := _doubts(record):
             raise MeasurementError(
@@ -153,18 +164,24 @@ class BlockRun:
             )
         return record
 
-    def fail(self, target: Target, error: MeasurementError, launch: LaunchRun | None) -> None:
+    def failure_of(
+        self, target: Target, error: MeasurementError, launch: LaunchRun | None
+    ) -> FailureRecord:
         secrets = self.recorder.secrets
-        skipped = error.kind == "skipped"
-        message = scrub(str(error), secrets)
-        tail = scrub(error.log_tail, secrets) if error.log_tail else None
         fields = launch.fields(target, now()) if launch else self.recorder.fields(target, now())
-        status = "skipped" if skipped else "failed"
-        record = FailureRecord(
-            **fields, status=status, kind=error.kind, error=message, log_tail=tail
+        return FailureRecord(
+            **fields,
+            status="skipped" if error.kind == "skipped" else "failed",
+            kind=error.kind,
+            error=scrub(str(error), secrets),
+            log_tail=scrub(error.log_tail, secrets) if error.log_tail else None,
+            limit_s=error.limit_s if isinstance(error, TimeLimitError) else None,
         )
-        self.tell("skipped" if skipped else "failed", target, error=message, log_tail=tail)
-        if skipped and self.has_failed_before(target):
+
+    def fail(self, target: Target, error: MeasurementError, launch: LaunchRun | None) -> None:
+        record = self.failure_of(target, error, launch)
+        self.tell(record.status, target, error=record.error, log_tail=record.log_tail)
+        if record.status == "skipped" and self.last_failure(target):
             return  # its own failure says more
         with suppress(OSError):  # a full disk: the event above, or the exit code, still tells
             self.folder.fail(target.name, record)

@@ -12,7 +12,7 @@ from infersweep.config.datasets import Dataset
 from infersweep.config.passthrough import files_in
 from infersweep.config.runtime import HOST, Runtime
 from infersweep.disk import file_sha256
-from infersweep.errors import MeasurementError
+from infersweep.errors import MeasurementError, TimeLimitError
 from infersweep.launch.deployment import Setting
 from infersweep.launch.endpoint import Endpoint, OfflineEngine
 from infersweep.launch.engines import ENGINES
@@ -266,7 +266,7 @@ def _checkpoint(server: RunningServer | None, limit_s: float | None, key: str) -
         if server:
             server.check_alive()
         if limit_s and time.monotonic() - began > limit_s:
-            raise MeasurementError("timeout", f"not done within {limit_s:g} s ({key})")
+            raise TimeLimitError(limit_s, key)
 
     return check
 

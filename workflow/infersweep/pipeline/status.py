@@ -68,6 +68,7 @@ def _experiment(
                 "status": entry.status,
                 "why": why,
                 "stale": entry.stale,
+                "failed_redo": entry.failed_redo,
             }
         )
     counts = Counter(point["status"] for point in points)
@@ -97,11 +98,16 @@ def status_lines(state: dict[str, Any]) -> Iterator[str]:
     for experiment in state["experiments"]:
         shown = ["done", "missing", "failed", "invalid", *["stale"] * bool(experiment["stale"])]
         yield f"{experiment['name']}: " + ", ".join(f"{experiment[key]} {key}" for key in shown)
-        noted = [p for p in experiment["points"] if p["status"] != "done" or p["stale"]]
+        noted = [
+            point
+            for point in experiment["points"]
+            if point["status"] != "done" or point["stale"] or point["failed_redo"]
+        ]
         noted.sort(key=lambda point: point["status"] == "missing")
         for point in noted[:_MOST_LISTED]:
-            word = "stale" if point["status"] == "done" else point["status"]
-            why = "; ".join(filter(None, (point["why"], point["stale"])))
+            word = "stale" if point["status"] == "done" and point["stale"] else point["status"]
+            redo = point["failed_redo"] and f"--redo kept the old result: {point['failed_redo']}"
+            why = "; ".join(filter(None, (point["why"], point["stale"], redo)))
             title = title_of(point["variant"], point["labels"], point["repeat"], point["name"])
             yield f"  {word:8} {title}" + (f": {why}" if why else "")
         if len(noted) > _MOST_LISTED:

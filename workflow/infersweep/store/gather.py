@@ -125,6 +125,7 @@ class _Reader:
                 "status": _status(record, failure),
                 "failure": None if record else failure,
                 "stale": stale.get(item.name),
+                "failed_redo": _failed_redo(record, failure),
                 "record": record,
             }
             if item.shelf == "points":
@@ -167,6 +168,13 @@ class _Reader:
 def _server_id(record: Record) -> str:
     keys = record.identity.keys() & {"hardware", "server", "profilers"}
     return digest({key: record.identity[key] for key in keys})
+
+
+def _failed_redo(record: Record | None, failure: FailureRecord | None) -> str | None:
+    if not record or not failure:
+        return None
+    is_later = (failure.provenance.ended_at or "") > (record.provenance.ended_at or "")
+    return failure.error if is_later else None
 
 
 def _status(record: Record | None, failure: FailureRecord | None) -> str:

@@ -86,6 +86,7 @@ class FailureRecord(Record):
     kind: str
     error: str
     log_tail: str | None = None
+    limit_s: float | None = None  # the time limit that ended it, if one did
 
 
 class Probed(BaseModel):

@@ -24,6 +24,7 @@ class Entry:
     status: Status
     failure: FailureRecord | None = None
     stale: str | None = None  # what has changed since it was measured
+    failed_redo: str | None = None  # why a later attempt left this result in place
 
 
 @dataclass(frozen=True)
