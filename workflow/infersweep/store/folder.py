@@ -21,7 +21,8 @@ class CorruptRecordError(Exception):
 
 
 def read_record(path: Path, kind: type[AnyRecord]) -> AnyRecord:
-    content = path.read_bytes()
+    with path.open("rb", buffering=0) as file:
+        content = file.read()
     try:
         record = kind.model_validate_json(content)
     except ValidationError as error:
@@ -56,7 +57,7 @@ class ExperimentFolder:
     path: Path
 
     def result(self, name: str, shelf: str = "points") -> Path:
-        return self.path / shelf / f"{name}.json"
+        return self.path.joinpath(shelf, f"{name}.json")
 
     def run(self, name: str) -> Path:
         """A result's samples, logs, scrapes and page."""

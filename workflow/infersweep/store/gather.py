@@ -1,6 +1,8 @@
 """Reads what exists of an experiment's results."""
 
-from collections.abc import Mapping
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +43,19 @@ def gather(
     """`here` holds, by server id, what this machine would measure with now."""
     servers = {target.name: target.server_id for target in experiment.targets}
     reader = _Reader(ExperimentFolder(results / experiment.name))
-    return reader.results(listing_of(experiment), servers, here or {})
+    with _spared_by_the_collector():
+        return reader.results(listing_of(experiment), servers, here or {})
+
+
+@contextmanager
+def _spared_by_the_collector() -> Iterator[None]:
+    """Records hold no cycles, and searching 10,000 of them for some takes as long as reading."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def gather_folder(path: Path) -> Results:

@@ -1,6 +1,7 @@
 """The built-in simulated engine."""
 
 import sys
+from functools import cache
 
 from infersweep.config.cluster import Cluster
 from infersweep.config.experiment import PointSettings
@@ -33,8 +34,6 @@ class Sim(Engine):
     package = "infersweep"
 
     def check(self, settings: PointSettings) -> None:
-        from infersweep.launch.simulator.options import parse
-
         server = settings.server
         if server.runtime.kind != "host":
             raise SettingError(
@@ -44,10 +43,7 @@ class Sim(Engine):
         checks.refuse_unserved_model(settings, [_model(server)])
         refuse_managed(server.router.args, _MANAGED, "server.router.args")
         for key, program in (*checks.written_workers(server), ("server.router", server.router)):
-            try:
-                parse(as_flags(program.args))
-            except ValueError as error:
-                raise SettingError(f"{key}.args", str(error)) from None
+            _check_flags(f"{key}.args", tuple(as_flags(program.args)))
 
     def needs(self, server: Server, cluster: Cluster) -> Needs:
         return place(_pools(server, cluster), cluster.gpus_per_node).needs
@@ -66,6 +62,16 @@ class Sim(Engine):
 
     def default_tokenizer(self, server: Server) -> str | None:
         return "words"
+
+
+@cache  # a sweep's points share few servers
+def _check_flags(key: str, flags: tuple[str, ...]) -> None:
+    from infersweep.launch.simulator.options import parse
+
+    try:
+        parse(flags)
+    except ValueError as error:
+        raise SettingError(key, str(error)) from None
 
 
 def _model(server: Server) -> str:
