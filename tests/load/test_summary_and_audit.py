@@ -126,6 +126,11 @@ CASES = {
     ),
     "truncated chat": (one_stream(input_tokens=90), {"endpoint": "chat"}, {"prompt_length"}),
     "a hiccup": (HICCUP, {}, set()),
+    "spells of lag": (
+        [*one_stream(17), *(request(n / 2, client_lag_ms=40) for n in range(17, 20))],
+        {},
+        {"observation"},
+    ),
     "lag": (one_stream(client_lag_ms=8), {}, {"client_saturated"}),
     "lag that merges chunks": (
         [request(n / 2, first_token_s=n / 2 + 0.3, client_lag_ms=8) for n in range(20)],

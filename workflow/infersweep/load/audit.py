@@ -76,6 +76,7 @@ def audit(
             "warm_cache": _warm_cache(point),
             "tokens_estimated": _tokens_estimated(point),
             "few_samples": _few_samples(point) or _textless_replies(point),
+            "observation": None if _client_saturated(point) else _gaps_blurred(point),
         }
     )
 
@@ -168,6 +169,17 @@ def _client_saturated(point: _Point) -> str | None:
     return (
         f"The client {cause}, so the figures partly measure the client. Give it idle cores "
         "(load.cpus) and more load.workers, or run it on another machine."
+    )
+
+
+def _gaps_blurred(point: _Point) -> str | None:
+    lag, tpot = point.metrics.client_lag_ms.p90, point.metrics.tpot_ms.p50
+    if not lag or not tpot or lag <= max(tpot, MEAN_LAG_FLOOR_MS):
+        return None
+    return (
+        f"For a tenth of the requests the client was over {lag:.0f} ms behind, with a token every "
+        f"{tpot:.1f} ms, so the upper percentiles of itl_ms are too high. If you need them, give "
+        "it idle cores (load.cpus) and more load.workers."
     )
 
 

@@ -35,13 +35,12 @@ class Connection:
 
     __slots__ = (
         "_incoming", "_outgoing", "_poller", "_unsent", "_waiting", "closed_at", "fd",
-        "idle_since", "is_open", "recvmsg", "request", "socket", "tls", "writing",
+        "idle_since", "is_open", "request", "socket", "tls", "writing",
     )  # fmt: skip
 
     def __init__(self, address: Address, poller: select.epoll) -> None:
         self.socket = socket.socket(address.family, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         self.fd = self.socket.fileno()
-        self.recvmsg = self.socket.recvmsg
         self.request: Request | None = None
         self.is_open = False
         self.idle_since: float | None = None  # None until it has stood idle

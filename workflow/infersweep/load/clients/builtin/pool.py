@@ -9,6 +9,7 @@ from time import monotonic
 
 import httptools
 
+from infersweep.load.clients.builtin.backlog import Backlog
 from infersweep.load.clients.builtin.connection import READ_BYTES, STAMP_BYTES, TIMESPEC, Connection
 from infersweep.load.clients.builtin.messages import Plan
 from infersweep.load.clients.builtin.request import Request
@@ -27,6 +28,7 @@ class Pool:
         self._connections: dict[int, Connection] = {}
         self._idle: dict[int, Connection] = {}
         self._closed: list[Connection] = []
+        self._before_first_chunk = select.epoll()
         self._wall_ahead = 0.0
         self.opening = 0
         self.resent = 0
@@ -48,6 +50,7 @@ class Pool:
         try:
             connection = connection or self._connect()
             connection.request = request
+            self._before_first_chunk.register(connection.fd, select.EPOLLIN)
             connection.send(data)
         except OSError as error:
             if connection:
@@ -57,8 +60,11 @@ class Pool:
             self._end(request)
         return None
 
-    def read(self, events: list[tuple[int, int]], looked: float) -> None:
-        """`looked` is when the loop last knew that nothing was waiting."""
+    def read_first_chunks(self, backlog: Backlog) -> None:
+        """Out of turn: one that lay unread until the next came would get that one's stamp."""
+        self.read(self._before_first_chunk.poll(0), backlog)
+
+    def read(self, events: list[tuple[int, int]], backlog: Backlog) -> None:
         connections, wall_ahead, unpack = self._connections, self._wall_ahead, TIMESPEC.unpack
         for fd, ready in events:
             connection = connections.get(fd)
@@ -67,7 +73,7 @@ class Pool:
             try:
                 if connection.writing and not self._write(connection, ready):
                     continue
-                data, stamps, _, _ = connection.recvmsg(READ_BYTES, STAMP_BYTES)
+                data, stamps, _, _ = connection.socket.recvmsg(READ_BYTES, STAMP_BYTES)
                 if connection.tls and data:
                     if (plain := self._decrypt(connection, data)) is None:
                         continue
@@ -95,7 +101,7 @@ class Pool:
                     reply.fail("protocol", f"not an HTTP reply ({error}): {data[:80]!r}")
                     reply.complete = True
             if request.lag_s is None:
-                self._note_lag(request, bool(stamps), looked)
+                self._note_lag(fd, request, bool(stamps), backlog)
             if reply.complete:
                 self._release(connection, request)
         # Only now, or a new connection could take the number of one that has events above.
@@ -129,6 +135,7 @@ class Pool:
                 connection.request.reply.close()
         self._connections.clear()
         self._idle.clear()
+        self._before_first_chunk.close()
 
     def _connect(self) -> Connection:
         connection = Connection(self._plan.address, self._poller)
@@ -158,16 +165,18 @@ class Pool:
                 connection.idle_since = monotonic()
                 self._idle[connection.fd] = connection
 
-    def _note_lag(self, request: Request, stamped: bool, looked: float) -> None:
+    def _note_lag(self, fd: int, request: Request, stamped: bool, backlog: Backlog) -> None:
         request.heard = True
         reply = request.reply
         if reply.first is None and not reply.complete:
             return
+        self._before_first_chunk.unregister(fd)
         self.kernel_clock |= stamped
-        # Chunks that queued up share the stamp of the last. The first may be as old as `looked`.
+        # Chunks that queued up share the stamp of the last, so the first may be older.
         is_exact = stamped and not reply.gaps_ms
-        arrived = reply.now if is_exact else min(reply.now, looked)
-        request.lag_s = max(0.0, monotonic() - max(arrived, request.sent))
+        arrived = reply.now if is_exact else min(reply.now, backlog.read_until)
+        # Its later chunks must wait their turn.
+        request.lag_s = max(backlog.wait_s, monotonic() - max(arrived, request.sent))
 
     def _release(self, connection: Connection, request: Request) -> None:
         if request.reply.keep_alive and not connection.writing:
@@ -189,7 +198,8 @@ class Pool:
             if not error and connection.closed_at is None:
                 # If the request lies unread, a reset will follow. Until then, wait for that alone.
                 connection.closed_at = request.reply.now = monotonic()
-                self._poller.modify(connection.fd, 0)
+                for poller in (self._poller, self._before_first_chunk):
+                    poller.modify(connection.fd, 0)
                 return
         self._drop(connection)
         if request is None:

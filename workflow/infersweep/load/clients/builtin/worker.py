@@ -15,6 +15,7 @@ from contextlib import suppress
 from time import monotonic
 
 from infersweep.load.clients.builtin import messages
+from infersweep.load.clients.builtin.backlog import Backlog
 from infersweep.load.clients.builtin.messages import Inbox, Message, framed
 from infersweep.load.clients.builtin.phase import Phase
 
@@ -28,6 +29,7 @@ class Worker:
         self._channel, self._inbox = channel, Inbox(channel)
         self._poller = select.epoll()
         self._poller.register(channel, select.EPOLLIN)
+        self._backlog = Backlog(self._poller)
         self._phase: Phase | None = None
         self._connecting = self._running = self._asked = False
 
@@ -38,9 +40,9 @@ class Worker:
                 self._run(self._phase)
 
     def _run(self, phase: Phase) -> None:
-        poll, read = self._poller.poll, phase.pool.read
+        poll, pool, backlog = self._poller.poll, phase.pool, self._backlog
         channel, poller = self._channel.fileno(), [self._poller]
-        looked = monotonic()
+        backlog.clear(monotonic())
         while self._phase is phase:
             due = self._act(phase)
             began = monotonic()
@@ -48,12 +50,17 @@ class Worker:
             if not events:
                 wait_s = min(max(due - began, 0), _TICK_S)
                 select.select(poller, (), (), wait_s)  # epoll's own time-out counts whole ms
-                looked = began = min(monotonic(), began + wait_s)
+                began = min(monotonic(), began + wait_s)
+                backlog.clear(began)
                 events = poll(0, _EVENTS_PER_PASS)
-            read(events, looked)
+            pool.read(events, backlog)
+            ready = dict(events)
             if len(events) < _EVENTS_PER_PASS:
-                looked = began
-            if channel in dict(events):
+                backlog.clear(began)
+            else:
+                backlog.note_full_pass(backlog.marker in ready)
+                pool.read_first_chunks(backlog)
+            if channel in ready:
                 self._receive()
 
     def _act(self, phase: Phase) -> float:
