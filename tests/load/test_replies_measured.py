@@ -125,6 +125,14 @@ def test_a_stalled_request_ends_at_the_configured_limit(send):
     assert got.rows[0]["ended_s"] - got.rows[0]["sent_s"] >= 2
 
 
+@pytest.mark.overnight
+def test_no_hidden_limit_ends_a_request_before_the_configured_one(send):
+    with mock_server(lambda call: call.stream(310.0, token(), call.usage(), DONE)) as server:
+        got = send(server, requests=1, request_timeout_s=600)
+    assert got.requests.succeeded == 1
+    assert got.metrics.ttft_ms.max >= 310_000
+
+
 def test_a_stream_that_says_done_and_stays_open_succeeds(send):
     with mock_server(lambda call: call.stream(token(), call.usage(), DONE, end=False)) as server:
         assert send(server, requests=1).requests.succeeded == 1

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-GROUPS = ("slurm", "ray", "docker", "browser", "hub", "slow", "root")
+GROUPS = ("slurm", "ray", "docker", "browser", "hub", "slow", "overnight", "root")
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
