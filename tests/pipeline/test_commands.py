@@ -5,6 +5,7 @@ import pytest
 
 from support.needs import ROOT
 from support.project import QUICK, Project
+from support.scripts import PYTHON_HEADER
 
 RUN = ("infersweep", "run")
 
@@ -105,7 +106,7 @@ def test_an_engine_upgraded_in_place_makes_its_points_stale(project):
     env = project.root / "env"
     (env / "bin").mkdir(parents=True)
     (env / "bin/vllm").write_text(
-        f"#!{sys.executable}\nimport os, sys\nport = sys.argv[sys.argv.index('--port') + 1]\n"
+        f"{PYTHON_HEADER}import os, sys\nport = sys.argv[sys.argv.index('--port') + 1]\n"
         "simulator = ['-m', 'infersweep.launch.simulator', '--model', 'm', '--port', port]\n"
         "os.execv(sys.executable, [sys.executable, *simulator])\n"
     )

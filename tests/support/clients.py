@@ -19,6 +19,7 @@ from infersweep.launch.serving import serve
 from infersweep.load.client import LoadJob
 from support.experiments import settings
 from support.needs import real_env
+from support.scripts import PYTHON_HEADER
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "clients"
 
@@ -35,7 +36,7 @@ def stand_in(folder, monkeypatch, program, script):
     """Puts a Python script on the PATH as `program`, beside this very `python`."""
     file = folder / "bin" / program
     file.parent.mkdir(exist_ok=True)
-    file.write_text(f"#!{sys.executable}\n{script}\n")
+    file.write_text(f"{PYTHON_HEADER}{script}\n")
     file.chmod(0o755)
     ahead = [str(file.parent), str(Path(sys.executable).parent)]
     monkeypatch.setenv("PATH", os.pathsep.join([*ahead, os.environ["PATH"]]))

@@ -15,6 +15,7 @@ from infersweep.errors import MeasurementError
 from infersweep.launch.process import Allocation, Process
 from infersweep.launch.runtimes import installed_version, lacks, prepare_runtime, shown_argv
 from infersweep.launch.runtimes.pip_settings import pip_settings_for_uv
+from support.scripts import PYTHON_HEADER
 
 
 @pytest.fixture
@@ -58,8 +59,9 @@ def test_an_environment_runs_its_own_python_with_nothing_of_ours(environment, mo
 
 
 @pytest.mark.parametrize("wrapper", [(), ("env", "A=1")])
-def test_an_environment_never_runs_the_hosts_engine(environment, on_path, wrapper):
-    on_path("engine", "").write_text(f"#!{sys.executable}\n")
+@pytest.mark.parametrize("header", ["#!/usr/bin/python3\n", PYTHON_HEADER], ids=["direct", "sh"])
+def test_an_environment_never_runs_the_hosts_engine(environment, on_path, wrapper, header):
+    on_path("engine", "").write_text(header)
     with pytest.raises(MeasurementError, match="has no `engine`"):
         environment.run(*wrapper, "engine")
     assert "has no `engine`" in lacks(environment.runtime, "engine", "local")[0]

@@ -120,6 +120,7 @@ class VenvRunner(DirectRunner[VenvRuntime]):
 
 def _is_python_script(program: str) -> bool:
     with suppress(OSError), Path(program).open("rb") as file:
-        first = file.readline(300)
-        return first.startswith(b"#!") and b"python" in first
+        first, second = file.readline(300), file.readline(300)
+        # Where Python's path is long or has a space, pip and uv start it through the shell.
+        return first.startswith(b"#!") and (b"python" in first or second.startswith(b"'''exec'"))
     return False
