@@ -66,17 +66,18 @@ def audit(
     """`kernel_clock`: replies were timed as they arrived, however late the client read them."""
     point = _Point(load, samples, requests, metrics, succeeded(samples), kernel_clock)
     load_missed = _rate_missed if load.rate or load.replay else _concurrency_missed
+    saturated = _client_saturated(point)
     return as_findings(
         {
             "errors": _errors(point),
             "short_outputs": _short_outputs(point) or _text_ended_early(point),
             "prompt_length": _prompt_length(point),
-            "client_saturated": _client_saturated(point),
+            "client_saturated": saturated,
             "load_not_reached": load_missed(point),
             "warm_cache": _warm_cache(point),
             "tokens_estimated": _tokens_estimated(point),
             "few_samples": _few_samples(point) or _textless_replies(point),
-            "observation": None if _client_saturated(point) else _gaps_blurred(point),
+            "observation": None if saturated else _gaps_blurred(point),
         }
     )
 

@@ -144,17 +144,9 @@ class BlockRun:
     ) -> PointRecord | FailureRecord:
         """A failure means that it ran out of time. Any other says nothing of capacity."""
         path = self.folder.result(probe.name)
-        if not self.is_stored(probe) or (is_redo and _doubts(read_record(path, PointRecord))):
-            earlier, limit_s = self.last_failure(probe), probe.settings.control.point_timeout_s
-            if earlier and limit_s and not is_redo and (earlier.limit_s or 0) >= limit_s:
-                return earlier
-            try:
-                self.measure(probe, launch, is_probe=True)
-            except MeasurementError as error:
-                if error.kind != "timeout":
-                    raise
-                self.folder.fail(probe.name, failure := self.failure_of(probe, error, launch))
-                return failure
+        is_due = not self.is_stored(probe) or (is_redo and _doubts(read_record(path, PointRecord)))
+        if is_due and (timed_out := self.measure_probe(probe, launch, is_redo=is_redo)):
+            return timed_out
         record = read_record(path, PointRecord)
         if doubts := _doubts(record):
             raise MeasurementError(
@@ -163,6 +155,22 @@ class BlockRun:
                 "Then run with --redo invalid.",
             )
         return record
+
+    def measure_probe(
+        self, probe: Target, launch: LaunchRun, *, is_redo: bool
+    ) -> FailureRecord | None:
+        """Its failure if it runs out of time, or already has under a limit that was no shorter."""
+        earlier, limit_s = self.last_failure(probe), probe.settings.control.point_timeout_s
+        if earlier and limit_s and not is_redo and (earlier.limit_s or 0) >= limit_s:
+            return earlier
+        try:
+            self.measure(probe, launch, is_probe=True)
+        except MeasurementError as error:
+            if error.kind != "timeout":
+                raise
+            self.folder.fail(probe.name, failure := self.failure_of(probe, error, launch))
+            return failure
+        return None
 
     def failure_of(
         self, target: Target, error: MeasurementError, launch: LaunchRun | None

@@ -21,7 +21,7 @@ class CorruptRecordError(Exception):
 
 
 def read_record(path: Path, kind: type[AnyRecord]) -> AnyRecord:
-    with path.open("rb", buffering=0) as file:
+    with path.open("rb", buffering=0) as file:  # quicker than read_bytes, over thousands of files
         content = file.read()
     try:
         record = kind.model_validate_json(content)

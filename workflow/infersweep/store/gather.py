@@ -37,19 +37,9 @@ _KINDS: dict[str, type[Record]] = {
 }
 
 
-def gather(
-    experiment: Experiment, results: Path, here: Mapping[str, Fingerprint] | None = None
-) -> Results:
-    """`here` holds, by server id, what this machine would measure with now."""
-    servers = {target.name: target.server_id for target in experiment.targets}
-    reader = _Reader(ExperimentFolder(results / experiment.name))
-    with _spared_by_the_collector():
-        return reader.results(listing_of(experiment), servers, here or {})
-
-
 @contextmanager
 def _spared_by_the_collector() -> Iterator[None]:
-    """Records hold no cycles, and searching 10,000 of them for some takes as long as reading."""
+    """Records hold no cycles, and searching 10,000 of them for some is a waste of time."""
     gc.disable()
     try:
         yield
@@ -58,6 +48,17 @@ def _spared_by_the_collector() -> Iterator[None]:
         gc.enable()
 
 
+@_spared_by_the_collector()
+def gather(
+    experiment: Experiment, results: Path, here: Mapping[str, Fingerprint] | None = None
+) -> Results:
+    """`here` holds, by server id, what this machine would measure with now."""
+    servers = {target.name: target.server_id for target in experiment.targets}
+    reader = _Reader(ExperimentFolder(results / experiment.name))
+    return reader.results(listing_of(experiment), servers, here or {})
+
+
+@_spared_by_the_collector()
 def gather_folder(path: Path) -> Results:
     """The experiment as it was last reported or, failing that, all of the folder's points."""
     if not path.is_dir():
