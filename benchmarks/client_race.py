@@ -46,6 +46,12 @@ ROWS = {
     "4096": Row(
         "4,096 streams, 40 ms a token, 32,768 requests", Lap(4096, 32768, 32), 200, 40, CLIENTS[:2]
     ),
+    "shared": Row(
+        "4,096 streams, 60 ms a token, a third of a core", Lap(4096, 12288, 128), 200, 60, hogs=2
+    ),
+    "short": Row(
+        "the same, with 32 tokens and 32,768 requests", Lap(4096, 32768, 32), 200, 60, hogs=2
+    ),
     "rate": Row("1,000 requests/s, open loop", Lap(None, 5000, 16, rate=1000), 50, 10),
     "starved": Row("512 streams, starved of CPU", Lap(512, 1024, 64), 50, 10, hogs=12),
     "memory": Row("2 million more chunks", Lap(16, 2048, 1280), 1, 0),
@@ -85,7 +91,8 @@ def race_once(row: Row, client: str, metronome: Path, cpus: list[int]) -> Figure
         for _ in range(row.hogs):
             stack.enter_context(running(["sh", "-c", "while :; do :; done"], cpus[1]))
         figures = run_client(client, lap, url, cpus[1], folder)
-        true = truth(url)["ttft_ms"]
+        true, gaps = map(truth(url).get, ("ttft_ms", "itl_ms"))
+    figures["true_ttft_ms"], figures["true_itl_ms"] = true["mean"], gaps["p50"]
     figures["added_ms"] = figures["ttft_mean_ms"] - true["mean"]
     figures["added_p99_ms"] = figures["ttft_p99_ms"] - true["p99"]
     if lap.streams and row.itl_ms:
@@ -123,9 +130,24 @@ def verdicts(name: str, ours: Figures, rust: Figures | None) -> Verdicts:
         form = f"{{:.2f}} ms against {rust['added_ms']:.1f} ms"
         return at_most(target, "added_ms", rust["added_ms"] / 10, form)
 
-    flagged = ours["saturated"] >= 0.5
-    said = f"{'flagged' if flagged else 'not flagged'}; lag {ours['lag_ms']:.2f} ms"
-    healthy = ("not flagged `client_saturated`", said, not flagged)
+    def right(or_withheld: bool = False) -> Verdicts:
+        itl_off = ours["itl_p50_ms"] / ours["true_itl_ms"] - 1
+        # Where it only has to be right or withheld, right is what it is for every figure: 5%.
+        ttft_ms = ROWS[name].ttft_ms / 20 if or_withheld else 1
+        checks = [
+            ("ttft", f"mean TTFT within {ttft_ms:g} ms", f"{ours['added_ms']:+.2f} ms"),
+            ("itl", "median ITL within 5%", f"{itl_off:+.2%}"),
+        ]
+        is_near = {"ttft": abs(ours["added_ms"]) <= ttft_ms, "itl": abs(itl_off) <= 0.05}
+        found: Verdicts = []
+        for key, target, figure in checks:
+            trusted = ours[f"{key}_trusted"] >= 0.5
+            met = is_near[key] if trusted else or_withheld
+            target += ", or withheld" if or_withheld else ", and trusted"
+            found.append((target, f"{figure}, {'trusted' if trusted else 'withheld'}", met))
+        return found
+
+    healthy = at_most("no figure is withheld", "withheld", 0, "{:.0f} withheld")
     targets: dict[str, Callable[[], Verdicts]] = {
         "32": lambda: [
             at_most("adds ≤ 0.3 ms to mean TTFT", "added_ms", 0.3, "{:.2f} ms"),
@@ -146,13 +168,15 @@ def verdicts(name: str, ours: Figures, rust: Figures | None) -> Verdicts:
             at_most("none fails", "failed", 0, "{:.0f} failed"),
             tenth(),
             at_most("under 500 MB", "peak_mb", 500, "{:.0f} MB"),
-            healthy,
+            *right(),
         ],
+        "shared": right,
+        "short": right,
         "rate": lambda: [
             at_most("p99 of the send lag ≤ 2 ms", "send_lag_p99_ms", 2, "{:.2f} ms"),
             healthy,
         ],
-        "starved": lambda: [("flagged `client_saturated`", said, flagged)],
+        "starved": lambda: right(or_withheld=True),
         "memory": lambda: [at_most("≤ 16 bytes a chunk", "bytes_per_chunk", 16, "{:.1f} bytes")],
     }
     return targets[name]()

@@ -30,14 +30,14 @@ INPUT_TOKENS, CONCURRENCY, REQUESTS = 512, 8, 64
 def serve(port, log):
     import asyncio
 
-    from infersweep.launch.simulator import options, wire, worker
+    from infersweep.simulator import options, wire, worker
 
-    simulated = worker.Worker(options.parse(["--model", MODEL]))
+    simulated = worker.SimWorker(options.parse(["--model", MODEL]))
 
     async def handle(exchange):
         began = time.monotonic()
         await simulated.handle(exchange)
-        if exchange.path in worker.GENERATING_PATHS:
+        if exchange.path in worker.API_PATHS:
             with log.open("a") as file:
                 print(json.loads(exchange.body)["max_tokens"], began, time.monotonic(), file=file)
 

@@ -59,6 +59,7 @@ def run_client(client: str, lap: Lap, url: str, cpu: int, folder: Path) -> Figur
         raise SystemExit(f"{client} failed:\n{ran.stdout[-2000:]}\n{ran.stderr[-2000:]}")
     said = json.loads(result.read_text())
     if client == "builtin":
+        print(ran.stderr, end="", file=sys.stderr)  # its findings
         return dict(said)
     if client == "aiperf":
         return {
@@ -113,10 +114,13 @@ def _command(client: str, lap: Lap, url: str, result: Path) -> list[str]:
 def _run_builtin(lap: Lap, url: str, result: Path) -> None:
     import psutil
 
+    from infersweep.audit.judge import judge_stored
+    from infersweep.audit.limits import Limits
     from infersweep.config.load import Load
     from infersweep.launch.endpoint import Endpoint
+    from infersweep.load.builtin.client import BuiltinClient
     from infersweep.load.client import LoadJob
-    from infersweep.load.clients.builtin import BuiltinClient
+    from infersweep.model.figures import withheld
 
     load = Load.model_validate(
         {
@@ -132,7 +136,21 @@ def _run_builtin(lap: Lap, url: str, result: Path) -> None:
     got = client.run(LoadJob(load, 1, "words", Endpoint(url, "metronome"), result.parent))
     # Each process's own peak: their sum is at least the peak of all together.
     peak_mb = sum(_peak_mb(each.pid) for each in [psutil.Process(), *psutil.Process().children()])
+    workers_s = sum(sum(each.cpu_times()[:2]) for each in psutil.Process().children())
     client.close()
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from support.records import point_record
+
+    record = point_record(
+        load=load.model_dump(mode="json"),
+        requests=got.requests,
+        metrics=got.metrics,
+        workload=got.workload,
+    )
+    findings = judge_stored(record, result.parent, Limits()).findings
+    for finding in findings:
+        print(finding, file=sys.stderr)
+    spoiled = withheld(findings)
     figures = {
         "ttft_mean_ms": got.metrics.ttft_ms.mean,
         "ttft_p99_ms": got.metrics.ttft_ms.p99,
@@ -140,7 +158,11 @@ def _run_builtin(lap: Lap, url: str, result: Path) -> None:
         "failed": got.requests.failed,
         "lag_ms": got.metrics.client_lag_ms.mean,
         "send_lag_p99_ms": got.metrics.send_lag_ms.p99,
-        "saturated": any(finding.code == "client_saturated" for finding in got.findings),
+        "itl_p50_ms": got.metrics.itl_ms.p50,
+        "ttft_trusted": "ttft_ms.mean" not in spoiled,
+        "itl_trusted": "itl_ms.p50" not in spoiled,
+        "withheld": len(spoiled),
+        "chunks_per_cpu_s": got.metrics.output_tokens / workers_s,
         "peak_mb": peak_mb,
     }
     result.write_text(json.dumps({key: got for key, got in figures.items() if got is not None}))

@@ -21,7 +21,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from infersweep.config.site import read_site
 from infersweep.plan.expand import read_experiment
-from support.project import QUICK, new_project
+from support.project import QUICK, UNHURRIED, new_project
 
 BARE_SNAKEFILE = """
 rule all:
@@ -72,8 +72,12 @@ def costs(root, count, model):
     file = write_sweep(project, count)
     found = {"planning (`run --dry-run`)": timed(project, "infersweep", "run", "--dry-run")}
     fill(project, file, model)
+    found["judging them, once"] = timed(project, "infersweep", "status", runs=1)
+    found["the first report"] = timed(project, "infersweep", "report", runs=1)
     found["the report"] = timed(project, "infersweep", "report", runs=1)
     found["`status`"] = timed(project, "infersweep", "status")
+    next((project.root / "results/exp/points").iterdir()).touch()
+    found["`status` after a change"] = timed(project, "infersweep", "status", runs=1)
     found["a run with nothing to do"] = timed(project, "snakemake", "--profile", "local")
     (project.root / "bare/points").mkdir(parents=True)
     (project.root / "bare/Snakefile").write_text(BARE_SNAKEFILE.format(count=count))
@@ -91,6 +95,23 @@ def measuring(root, count):
     return timed(project, "snakemake", "--profile", "local", runs=1)
 
 
+def one_tiny_point(root, requests, runs=5):
+    """Its CPU time over that of bare Snakemake with one trivial job. They take turns."""
+    project = new_project(root / f"tiny-{requests}")
+    project.write(load=QUICK["load"] | {"requests": requests})
+    (project.root / "bare").mkdir()
+    (project.root / "bare/Snakefile").write_text(BARE_SNAKEFILE.format(count=1))
+    bare = ("snakemake", "-s", "bare/Snakefile", "-d", "bare", "--workflow-profile", "none", "-Fc1")
+
+    def cpu_s(*argv):
+        _, status, usage = os.wait4(project.start(*argv, stdout=subprocess.DEVNULL).pid, 0)
+        assert status == 0, f"{argv} failed in {project.root}"
+        return usage.ru_utime + usage.ru_stime
+
+    ours = (cpu_s("infersweep", "run", "--results", f"results-{run}") for run in range(runs))
+    return statistics.median(seconds / cpu_s(*bare) for seconds in ours)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--points", type=int, default=10_000, help="a multiple of 2,000")
@@ -100,11 +121,14 @@ def main():
     with tempfile.TemporaryDirectory() as temporary:
         root = options.keep or Path(temporary)
         model = new_project(root / "model")
-        model.write(load=QUICK["load"] | {"concurrency": 8, "requests": 64, "output_tokens": 32})
+        # With the sweep's most streams, so that no copy is judged to have missed its load.
+        load = QUICK["load"] | {"concurrency": 20, "requests": 80, "output_tokens": 32}
+        model.write(UNHURRIED, load=load)
         model.run("infersweep", "run")
         few, many = costs(root, small, model), costs(root, large, model)
         label = f"measuring {small // 10:,} and {small:,} tiny points"
         few[label], many[label] = measuring(root, small // 10), measuring(root, small)
+        tiny, charted = one_tiny_point(root, 4), one_tiny_point(root, 12)
         help_s, _ = timed(model, "infersweep", "--help", runs=9)
     print(f"| what | {small:,} points | {large:,} points | ratio | peak memory |")
     print("| --- " * 5 + "|")
@@ -114,6 +138,8 @@ def main():
         print(f"{megabytes:.0f} MB |")
     ratio = many["a run with nothing to do"][0] / many["bare Snakemake, as many targets"][0]
     print(f"\nNothing to do: {ratio:.2f} × bare Snakemake. `infersweep --help`: {help_s:.2f} s.")
+    print(f"One tiny point: {tiny:.2f} × the CPU time of bare Snakemake with one job.")
+    print(f"With enough requests for charts: {charted:.2f} ×.")
 
 
 if __name__ == "__main__":

@@ -4,11 +4,22 @@ import sys
 
 import pytest
 
-from support.needs import ROOT, skip_unless_available
+from support.needs import ROOT, groups_not_named
+from support.waiting import wait_until
 
 
 def pytest_runtest_setup(item):
-    skip_unless_available(item)
+    if missing := groups_not_named(item):
+        pytest.skip(f"add {','.join(sorted(missing))} to INFERSWEEP_TEST")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A test whose groups are all named fails where it would skip."""
+    report = yield
+    if report.skipped and not hasattr(report, "wasxfail") and not groups_not_named(item):
+        report.outcome = "failed"
+    return report
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -32,6 +43,25 @@ def private_folders(tmp_path_factory, monkeypatch):
     """Tests share no cache and no machine lock with the user, or with each other."""
     monkeypatch.setenv("INFERSWEEP_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("INFERSWEEP_LOCK_DIR", str(tmp_path_factory.mktemp("lock") / "new"))
+
+
+@pytest.fixture
+def on_path(tmp_path_factory, monkeypatch):
+    """Puts a shell script first on PATH."""
+    folder = tmp_path_factory.mktemp("bin")
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+
+    def add(name, script):
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
+        return folder / name
+
+    return add
+
+
+@pytest.fixture
+def until():
+    return wait_until
 
 
 os.environ.update(

@@ -19,10 +19,10 @@ server:
     prefill:
       replicas: 1
       tensor_parallel: 4
-      config: {max_batch_size: 4, cuda_graph_config: null, cache_transceiver_config: {backend: UCX}}
+      config: {max_batch_size: 4, cuda_graph_config: null, cache_transceiver_config: {backend: NIXL}}
     decode:
       tensor_parallel: 8
-      config: {max_batch_size: 256, enable_attention_dp: true, cache_transceiver_config: {backend: UCX}}
+      config: {max_batch_size: 256, enable_attention_dp: true, cache_transceiver_config: {backend: NIXL}}
 load:
   input_tokens: {min: 820, max: 1024}
   output_tokens: 1024

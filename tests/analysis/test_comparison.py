@@ -3,16 +3,17 @@ import pytest
 from infersweep.analysis.curves import frontier, knee_of
 from infersweep.analysis.study import Study
 from infersweep.config.judging import Cost, Slo
-from infersweep.launch.observation import Observations
-from infersweep.store.record import Imported
+from infersweep.model.judgement import Judgement
+from infersweep.model.observations import Observations
+from infersweep.model.records import Imported
 from support.records import absent, point, repeats, results, searched, sweep
 
 STEADY = [1000, 1001, 999]
 FASTER = [1100, 1102, 1099]
 
 
-def compared(folder, points, **outline):
-    return Study(results(folder, points, **outline)).comparisons[0]
+def compared(folder, points, **options):
+    return Study(results(folder, points, **options)).comparisons[0]
 
 
 def test_the_overall_ratio_is_the_geometric_mean_over_scenarios(tmp_path):
@@ -117,7 +118,7 @@ def test_searches_that_both_reach_their_max_have_no_known_capacity_to_compare(tm
     made = searched(tmp_path, {"a": [64, 64], "b": [64, 64]}, compare={"metric": "capacity"})
     comparison = Study(made).comparisons[0]
     assert comparison.verdict is None
-    assert comparison.lacks == {"both searches met the SLO at their `max`": 2}
+    assert comparison.missing_pairs == {"both searches met the SLO at their `max`": 2}
 
 
 def test_a_load_at_which_a_repeat_failed_is_not_within_the_slo(tmp_path):
@@ -125,7 +126,7 @@ def test_a_load_at_which_a_repeat_failed_is_not_within_the_slo(tmp_path):
     points = [point("a", 1, {"load.concurrency": n}, entry=slo) for n in (1, 8, 64)]
     points.append(absent("a", 2, {"load.concurrency": 8}, status="missing"))
     points.append(absent("a", 2, {"load.concurrency": 64}))
-    assert Study(results(tmp_path, points)).curves[0].highest_within_slo == 8
+    assert Study(results(tmp_path, points)).capacities[0].load == 8
 
 
 def test_figures_per_gpu_per_user_and_per_token(tmp_path):
@@ -172,3 +173,19 @@ def test_each_setting_and_variant_has_its_own_curve(tmp_path):
 def test_a_request_count_that_rises_with_the_load_keeps_the_curve_whole(tmp_path):
     points = [point(labels={"load.concurrency": n, "load.requests": n * 5}) for n in (1, 8)]
     assert [list(curve.cells) for curve in Study(results(tmp_path, points)).curves] == [[1, 8]]
+
+
+def test_a_classs_steady_figure_can_contradict_its_verdict(tmp_path):
+    name = "mix.chat.output_tokens_per_s"
+
+    def variant(label, wholes, steadies):
+        for repeat, (whole, steady) in enumerate(zip(wholes, steadies, strict=True), 1):
+            values = {name: whole, "mix.chat.steady.output_tokens_per_s": steady}
+            yield point(label, repeat, entry={"judgement": Judgement(True, [], values)})
+
+    def verdict(steadies):
+        points = [*variant("a", STEADY, FASTER), *variant("b", FASTER, steadies)]
+        return compared(tmp_path, points, compare={"metric": name}).verdict
+
+    assert verdict([1210, 1212, 1209]) == "better"
+    assert verdict(STEADY) == "inconclusive"

@@ -1,7 +1,7 @@
 import pytest
 
 from infersweep.analysis.gates import check_judging, failed_gates
-from infersweep.config.experiment import Outline
+from infersweep.config.experiment import ExperimentSettings
 from infersweep.errors import SettingError
 from support.records import absent, accuracy, point, repeats, results, searched
 
@@ -50,7 +50,7 @@ def test_a_gate_on_a_metric_that_nobody_has_fails(tmp_path):
 
 def test_a_search_that_finds_no_load_fails_the_gate(tmp_path):
     (reason,) = failed_gates(searched(tmp_path, {"a": [8, 8], "b": [None, None]}, gate={}))
-    assert "a search of b has no answer" in reason
+    assert "a search of b found no load within the SLO" in reason
 
 
 def test_with_one_variant_the_gate_asks_for_valid_points(tmp_path):
@@ -78,7 +78,7 @@ def test_an_accuracy_gate_without_scores_fails(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("outline", "message"),
+    ("options", "message"),
     [
         ({"compare": {"metric": "output_token_per_s"}}, "did you mean output_tokens_per_s"),
         ({"compare": {"metric": "ttft_ms"}}, "add a statistic"),
@@ -87,6 +87,6 @@ def test_an_accuracy_gate_without_scores_fails(tmp_path):
         ({"gate": {"accuracy": {"max_drop": 0.1}}}, "second variant"),
     ],
 )
-def test_settings_that_cannot_work_are_refused(outline, message):
+def test_settings_that_cannot_work_are_refused(options, message):
     with pytest.raises(SettingError, match=message):
-        check_judging(Outline(**outline))
+        check_judging(ExperimentSettings(**options))

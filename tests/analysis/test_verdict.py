@@ -69,6 +69,7 @@ def test_a_mean_has_an_interval_from_two_repeats_on():
 
 
 @pytest.mark.slow
+@pytest.mark.overnight
 def test_the_calibration_keeps_its_promises():
     command = [sys.executable, ROOT / "benchmarks/calibration.py", "--trials", "200"]
     finished = subprocess.run(command, capture_output=True, text=True)

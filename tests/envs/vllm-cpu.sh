@@ -14,4 +14,8 @@ uv pip install --python "$1" --no-deps nixl==1.5.2 nixl-cu12==1.5.2
 info=$1/lib/python3.11/site-packages/vllm-0.32.0+cpu.dist-info
 mkdir -p "$info"
 printf 'Metadata-Version: 2.1\nName: vllm\nVersion: 0.32.0+cpu\n' >"$info/METADATA"
-"$1/bin/python" "$root/tests/envs/download_models.py" smollm
+# vLLM's LLaVA imports Pixtral's image processor, which needs torchvision, and never calls it.
+unused=transformers.models.pixtral.image_processing_pixtral
+echo "import sys, types; sys.modules['$unused'] = m = types.ModuleType('$unused'); m._num_image_tokens = None" \
+    >"$1/lib/python3.11/site-packages/no_torchvision.pth"
+"$1/bin/python" "$root/tests/envs/download_models.py" smollm embedder reranker

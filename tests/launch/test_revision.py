@@ -91,8 +91,6 @@ def git(folder, *arguments):
 @pytest.fixture
 def project(tmp_path):
     """A project in a subfolder of its repository."""
-    if not shutil.which("git"):
-        pytest.skip("git is not installed")
     folder = tmp_path / "repository" / "bench"
     folder.mkdir(parents=True)
     for file in (folder / "sweep.yaml", folder / "dvc.lock", folder.parent / "serve.sh"):

@@ -200,3 +200,19 @@ def test_the_hubs_token_goes_to_the_hub_alone(tmp_path, monkeypatch, url, sent):
     monkeypatch.setenv("HF_TOKEN", "hf_dummy")
     fetch(named(tmp_path, url))
     assert tokens == [sent, None]
+
+
+def test_a_mirror_of_the_hub_is_asked_with_the_token_of_a_login(tmp_path, monkeypatch):
+    asked = []
+
+    def answer_in_process(_transport, request):
+        asked.append((str(request.url), request.headers.get("Authorization")))
+        return httpx.Response(200, stream=httpx.ByteStream(CONTENT))
+
+    (tmp_path / "token").write_text("hf_saved\n")
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", answer_in_process)
+    monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", str(tmp_path / "token"))
+    monkeypatch.delenv("HF_TOKEN", raising=False)
+    monkeypatch.setenv("HF_ENDPOINT", "https://mirror.example.invalid/")
+    fetch(named(tmp_path, "https://huggingface.co/datasets/a/b"))
+    assert asked == [("https://mirror.example.invalid/datasets/a/b", "Bearer hf_saved")]

@@ -5,8 +5,9 @@ import pytest
 
 from infersweep.config.judging import Search
 from infersweep.measure.blocks import blocks_of
-from infersweep.measure.order import Order, freeze, thaw
-from infersweep.measure.search import highest_passing
+from infersweep.measure.kinds.search import highest_passing
+from infersweep.measure.spec import BlockSpec, freeze, thaw
+from infersweep.schedulers import SCHEDULERS
 from support.experiments import experiment
 
 AB = """
@@ -18,7 +19,7 @@ sweep: {load.concurrency: [1, 2]}
 
 def blocks(text, scheduler="local", **options):
     made = experiment(text, **options)
-    return blocks_of(made.name, made.variants, made.targets, scheduler)
+    return blocks_of(made.name, made.variants, made.targets, SCHEDULERS[scheduler])
 
 
 def shape(text, scheduler="local"):
@@ -69,15 +70,17 @@ def test_a_frozen_block_holds_no_secret_and_thaws_whole(tmp_path, monkeypatch):
     server["args"] = {"f": {"file": "data.json"}}
     text = {"server": server, "load": {"dataset": "data.json", "rate": 0.5, "requests": 3}}
     [block] = blocks(text, folder=tmp_path)
-    order = Order("r-1", block, "local", tmp_path, tmp_path, frozenset("x"), None, None, (1, 2.0))
+    spec = BlockSpec(
+        "r-1", block, SCHEDULERS["local"], tmp_path, tmp_path, frozenset("x"), None, None, (1, 2.0)
+    )
     variables = {}
-    (file := tmp_path / "order.json").write_text(freeze(order, variables))
+    (file := tmp_path / "order.json").write_text(freeze(spec, variables))
     assert "cret" not in json.dumps(json.loads(file.read_text()))
 
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     thawed = thaw(file)
-    assert thawed == order
+    assert thawed == spec
     assert thawed.block.settings.server.model.source == str(tmp_path / "m")
 
 
@@ -94,6 +97,9 @@ def test_a_search_finds_the_capacity_in_few_probes(capacity):
     assert len(probes) == len(set(probes)) <= math.log2(4096) + 6
 
 
-def test_a_search_over_a_rate_stops_within_its_tolerance():
-    best = highest_passing(Search(over="load.rate", min=0.1, max=100), lambda rate: rate <= 7.3)
-    assert 7.3 / 1.05 <= best <= 7.3
+@pytest.mark.parametrize("tolerance", [0.02, 0.05, 0.2])
+def test_a_search_over_a_rate_stops_within_its_tolerance(tolerance):
+    search = Search(over="load.rate", min=0.1, max=100, tolerance=tolerance)
+    for capacity in (tenths / 10 for tenths in range(2, 1000, 7)):
+        best = highest_passing(search, capacity.__ge__)
+        assert capacity / (1 + tolerance) <= best <= capacity

@@ -6,11 +6,11 @@ import pytest
 from support.needs import ROOT
 
 
-@pytest.mark.slow
+@pytest.mark.overnight
 @pytest.mark.slurm
 def test_a_short_chaos_run_loses_nothing():
-    options = ["--kills", "10", "--repeats", "2", "--lanes", "local,slurm"]
+    options = ["--faults", "8", "--repeats", "2", "--lanes", "local,slurm"]
     argv = [sys.executable, ROOT / "benchmarks/chaos.py", *options]
     done = subprocess.run(argv, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    assert "10 kills" in done.stdout
+    assert "faults. All checks held." in done.stdout

@@ -130,6 +130,7 @@ def test_ray_jobs_hold_their_gpus_and_stop_on_ctrl_c(on):
 
 
 @pytest.mark.ray
+@pytest.mark.overnight
 def test_a_lost_ray_node_costs_only_the_point_in_flight(on, request):
     project = on("ray")
     server = UNHURRIED["server"] | {"tensor_parallel": 2}

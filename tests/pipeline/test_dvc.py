@@ -137,7 +137,8 @@ def test_datasets_count_by_content_and_are_fetched_only_when_needed(project, tmp
         assert project.status()["missing"] == 0
 
         moved.write_bytes(moved.read_bytes().replace(b"beta", b"zeta", 1))
-        whys = [point["why"] for point in project.status()["experiments"][0]["points"]]
-        assert whys == [None, None, "the content of load.dataset changed"]
+        *kept, changed = project.status()["experiments"][0]["points"]
+        assert [point["status"] for point in kept] == ["done", "done"]
+        assert changed["why"] == "the content of load.dataset changed"
         project.run("infersweep", "run")
         assert (len(project.files()), asked) == (4, ["/named.json"])

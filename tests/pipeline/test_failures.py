@@ -22,17 +22,22 @@ def causes(project):
 
 
 def test_a_server_that_exits_is_reported_with_its_log_and_stops_no_other(project):
-    command = ["python", "-c", "import sys; print('out of memory'); sys.exit(3)", "{port}"]
+    command = ["python", "-c", "import sys; print('CUDA out of memory'); sys.exit(3)", "{port}"]
     broken = {"server": {"engine": "command", "model": "m", "command": command}}
     variants = {"broken": broken, "good": {"server.engine": "sim"}}
     project.write({"load": WORDS, "variants": variants, "sweep": {"load.concurrency": [1, 2]}})
 
     output = project.run(*RUN, code=1)
     assert "exited with 3 before it was ready" in output
-    assert "| out of memory" in output
+    assert "| CUDA out of memory" in output
     assert [record["variant"] for record in project.records()] == ["good", "good"]
     assert causes(project) == [("failed", "server_start")] * 2
-    assert "exited with 3" in (project.root / "results/exp/summary.md").read_text()
+    failure, folder = project.records("failed")[0], project.root / "results/exp"
+    assert failure["cause"] == "memory"
+    assert (folder / failure["log"]).read_text() == "CUDA out of memory\n"
+    for told in (" ".join(output.split()), failure["error"], (folder / "summary.md").read_text()):
+        assert "First cause: CUDA out of memory. Give the server more GPUs" in told
+        assert "server.log" in told
     assert len(launches := project.launches()) == 2
 
     project.run(*RUN, "--skip-failed", code=1)
@@ -67,15 +72,39 @@ def test_failures_in_a_row_skip_the_rest_of_their_group(project):
 
 
 @pytest.mark.slow
-def test_a_server_that_hangs_costs_one_time_limit_and_is_replaced(project):
-    project.write(
-        server=sim(**{"hang-after": 7}),
-        sweep={"load.seed": [1, 2, 3]},
-        control={"point_timeout_s": 20},
-    )
-    assert "not done within 20 s" in project.run(*RUN, code=1)
-    assert (len(project.files()), causes(project)) == (2, [("failed", "timeout")])
+@pytest.mark.parametrize(
+    ("control", "kind", "message"),
+    [
+        ({}, "server_hung", "the server hung"),
+        ({"point_timeout_s": 8, "hang_timeout_s": 0}, "timeout", "not done within 8 s"),
+    ],
+)
+def test_a_server_that_hangs_costs_one_point_and_is_replaced(project, control, kind, message):
+    project.write(server=sim(**{"hang-after": 7}), sweep={"load.seed": [1, 2, 3]}, control=control)
+    assert message in project.run(*RUN, code=1)
+    assert (len(project.files()), causes(project)) == (2, [("failed", kind)])
     assert not project.processes()
+
+
+@pytest.mark.slow
+def test_a_search_goes_on_below_a_load_that_kills_the_server(project):
+    # Readiness takes one request, and a probe one for each stream: a new server survives 5.
+    load = {"input_tokens": 8, "output_tokens": 4, "rounds": 1, "warmup": 0}
+    search = {"over": "load.concurrency", "min": 2, "max": 8, "tolerance": 0.01}
+    slo = {"ttft_ms": {"max": 60_000}}
+    project.write(
+        server=sim(**{"exit-after": 6, "ttft-ms": 100, "tpot-ms": 50}),
+        load=load,
+        search=search,
+        slo=slo,
+    )
+    project.run(*RUN)
+    (found,) = project.records("searches")
+    assert (found["best"], found["timed_out"]) == (5, [6]), found["unsettled"]
+
+    launches = project.launches()
+    project.run(*RUN)
+    assert project.launches() == launches
 
 
 @pytest.mark.slow
@@ -151,6 +180,22 @@ def test_in_a_folder_one_bad_file_hides_no_other(project):
     assert "good: 1 of 1 point to measure" in output
 
 
+@pytest.mark.slow
+def test_in_a_folder_an_experiment_that_cannot_be_prepared_holds_back_no_other(project):
+    (folder := project.root / "mine").mkdir()
+    (folder / "empty.jsonl").write_text('{"prompt": ""}\n')
+    no_prompts = QUICK | {"load": {"dataset": "empty.jsonl", "requests": 4}}
+    (folder / "bad.yaml").write_text(json.dumps(no_prompts))
+    (folder / "absent.yaml").write_text("server: {engine: vllm, model: m}")
+    (folder / "good.yaml").write_text(json.dumps(QUICK))
+    output = project.run(*RUN, "mine", code=2)
+    assert "bad is passed over" in output and "absent is passed over" in output
+    assert len(project.files(name="good")) == 1
+
+    project.run(*RUN, "mine/bad.yaml", "mine/good.yaml", "--set", "load.seed=5", code=2)
+    assert len(project.files(name="good")) == 1
+
+
 @pytest.mark.root
 def test_a_full_disk_loses_no_point_and_the_same_command_finishes_once_there_is_room(project):
     (results := project.root / "results").mkdir()
@@ -173,3 +218,37 @@ def test_a_full_disk_loses_no_point_and_the_same_command_finishes_once_there_is_
         assert kept.items() <= project.files().items()
     finally:
         project.run("umount", "--lazy", results)
+
+
+OUTLIVES_ITS_ENGINE = """
+import json, sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if body.get("max_tokens", 0) > 2:  # no probe of readiness
+            Handler.is_dead = True
+            print("torch.OutOfMemoryError: CUDA out of memory", flush=True)
+        self.send_response(500 if self.is_dead else 200)
+        self.end_headers()
+        self.wfile.write(b"{}" if self.is_dead else b'{"choices": [{"text": "a"}]}')
+
+Handler.is_dead = False
+HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+"""
+
+
+@pytest.mark.slow
+def test_a_process_that_outlives_its_engine_is_explained_by_its_log(project):
+    (script := project.root / "server.py").write_text(OUTLIVES_ITS_ENGINE)
+    server = {"engine": "command", "model": "m", "command": ["python", str(script), "{port}"]}
+    project.write({"server": server | {"ready_timeout_s": 30}, "load": WORDS})
+    project.run(*RUN, code=1)
+    [failure] = project.records("failed")
+    assert (failure["kind"], failure["cause"]) == ("no_success", "memory")
+    assert failure["log"].endswith("server.log")

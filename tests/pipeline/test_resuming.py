@@ -170,3 +170,10 @@ def test_launches_never_overlap_whatever_the_cores(project):
     )
     assert len(spans) == 3
     assert all(earlier[1] < later[0] for earlier, later in pairwise(spans))
+
+
+@pytest.mark.slow
+def test_progress_counts_the_same_point_in_two_experiments_twice(project):
+    project.write(name="one")
+    project.write(name="two")
+    assert "[2/2]" in project.run("infersweep", "run", "one", "two")

@@ -5,6 +5,7 @@ import pytest
 from infersweep.config.document import read_table
 from infersweep.config.overrides import from_options
 from infersweep.config.site import read_site
+from infersweep.errors import UsageError
 from infersweep.plan.expand import expand, read_experiment
 from support.experiments import experiment
 from support.needs import ROOT
@@ -107,4 +108,18 @@ def test_precedence_and_paths_relative_to_the_file_that_names_them(tmp_path, mon
 )
 def test_the_examples_plan(name, points):
     made = read_experiment(ROOT / f"config/experiments/{name}.yaml", read_site(Path("/nowhere")))
-    assert sum(target.shelf == "points" for target in made.targets) == points
+    assert sum(target.category == "points" for target in made.targets) == points
+
+
+@pytest.mark.parametrize("key", ["compare", "tune"])
+def test_a_metric_of_a_class_that_the_mix_lacks_is_refused(key):
+    written = {
+        "server": {"engine": "sim"},
+        "load": {"mix": {"chat": {"weight": 1}, "code": {"weight": 1}}},
+        "sweep": {"load.concurrency": [1, 2]},
+        key: {"metric": "mix.caht.ttft_ms.p99"},
+    }
+    if key == "tune":
+        written[key]["budget"] = {"launches": 4}
+    with pytest.raises(UsageError, match=f"{key}.metric: no class 'caht'; the classes are chat"):
+        experiment(written)

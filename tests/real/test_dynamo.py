@@ -73,7 +73,7 @@ def test_each_model_is_loaded_through_prefill_and_decode_workers_of_its_own(tmp_
 
     points = records(results).values()
     assert [token_counts(point) for point in points] == [(5, 0, 1000, 40)] * 2
-    assert [doubts(point) for point in points] == [[], []]
+    assert [doubts(point, "buffered") for point in points] == [[], []]
     for number in (1, 2):
         for role in ("prefill", "decode"):
             (log,) = results.glob(f"launches/*/{role}-{number - 1}.log")

@@ -3,7 +3,7 @@
 import pytest
 from huggingface_hub.constants import HF_HOME
 
-from support.needs import MODEL, outside_data, real_env
+from support.needs import MODEL, made_up_sharegpt, real_env
 from support.project import new_project
 from support.real_sweeps import doubts, example, token_counts, vllm_on_cpu
 
@@ -20,7 +20,7 @@ def test_ray_throughput_under_the_ray_profile(tmp_path, ray_cluster):
     small["args"]["disable-log-stats"] = True
     experiment["server"] = small | {"fresh_compile_cache": True}
     experiment["cluster"] = {"gpus_per_node": 2}
-    dataset = outside_data("sharegpt", "fastchat_dummy_first40.json")
+    dataset = made_up_sharegpt(tmp_path)
     experiment["load"] |= {"dataset": str(dataset), "requests": 4, "output_tokens": 16}
     experiment["variants"]["rocm"] = {"server.args.max-num-seqs": 2}
     experiment["sweep"] = {"model": {"smollm": {"server.model": MODEL}}}

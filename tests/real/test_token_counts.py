@@ -2,19 +2,18 @@
 
 import pytest
 
-from support.needs import MODEL, outside_data, real_env
-from support.real_sweeps import doubts, records, samples, sweep, token_counts, venv, vllm_on_cpu
+from support.needs import MODEL, made_up_sharegpt
+from support.real_sweeps import (
+    doubts,
+    llamacpp,
+    records,
+    samples,
+    sweep,
+    token_counts,
+    vllm_on_cpu,
+)
 
 TEMPLATE_TOKENS = 30  # SmolLM2's default system prompt and the turns' markers
-
-
-def llamacpp():
-    return {
-        "engine": "llamacpp",
-        "model": real_env("llamacpp") / "smollm.gguf",
-        "runtime": venv("llamacpp"),
-        "args": {"-c": 4096, "-np": 2, "-t": 1},
-    }
 
 
 @pytest.mark.timeout(1200)
@@ -26,7 +25,7 @@ def llamacpp():
     ],
 )
 def test_random_and_sharegpt_prompts_have_the_lengths_asked_for(server, tmp_path):
-    sharegpt = outside_data("sharegpt", "fastchat_dummy_first40.json")
+    sharegpt = made_up_sharegpt(tmp_path)
     fixed = {"load.input_tokens": 40, "load.output_tokens": 7}
     experiment = {
         "server": server(),

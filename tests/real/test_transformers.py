@@ -17,6 +17,6 @@ def test_the_cpu_example_measures_a_real_model(tmp_path):
     assert sorted(map(token_counts, points)) == [(2, 0, 48, 12), (4, 0, 96, 24)]
     for point in points:
         assert not point["simulated"]
-        assert doubts(point) == []
+        assert doubts(point, "buffered") == []
         assert point["metrics"]["ttft_ms"]["p50"] > 0
         assert point["provenance"]["engine_version"].startswith("5.")

@@ -1,6 +1,6 @@
 import pytest
 
-from support.needs import outside_data
+from support.needs import made_up_sharegpt
 from support.real_sweeps import (
     doubts,
     example,
@@ -37,7 +37,7 @@ def test_the_speculation_example_shows_the_acceptance_rate(tmp_path):
     experiment = example("speculation-ab") | {"server": vllm_on_cpu(), "repeats": 1, "gate": None}
     experiment["load"] |= {
         "runtime": venv("sglang-client"),
-        "dataset": outside_data("sharegpt", "fastchat_dummy_first40.json"),
+        "dataset": made_up_sharegpt(tmp_path),
         "warmup": {"requests": 1, "input_tokens": 32, "output_tokens": 4, "per": "launch"},
     }
     experiment["variants"] = {"plain": {}, "ngram": {"server.args.speculative-config": ngram}}

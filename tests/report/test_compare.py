@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from infersweep.cli.compare import compare
 from infersweep.errors import UsageError
-from infersweep.store.record import Imported
+from infersweep.model.records import Imported
 from support.records import absent, repeats, results, store, sweep
 
 app = typer.Typer()
@@ -19,9 +19,9 @@ def run(*arguments):
 
 @pytest.fixture
 def folders(tmp_path):
-    def make(old, new, **outline):
+    def make(old, new, **options):
         sides = {"old": old, "new": new}
-        return [store(results(tmp_path / side, sides[side], **outline)) for side in sides]
+        return [store(results(tmp_path / side, sides[side], **options)) for side in sides]
 
     return make
 

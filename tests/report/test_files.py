@@ -10,14 +10,15 @@ from rich.console import Console
 
 from infersweep.config.judging import Slo
 from infersweep.errors import UsageError
-from infersweep.launch.observation import Observations
-from infersweep.load.measurement import Metrics, Requests
+from infersweep.model.measurement import Metrics, Requests
+from infersweep.model.observations import Observations
+from infersweep.model.records import Imported
 from infersweep.report.console import print_results
 from infersweep.report.render import render, render_together
-from infersweep.store.record import Imported
 from support.records import (
     absent,
     accuracy,
+    judged,
     point,
     repeats,
     results,
@@ -58,6 +59,7 @@ def full(folder):
 def rendered(tmp_path_factory):
     made = full(tmp_path_factory.mktemp("results"))
     write_requests(made.folder.run(made.points[0].name), [(50, 10), (150, 10)])
+    made = replace(made, points=tuple(judged(entry, made.folder) for entry in made.points))
     render(made)
     return made
 
@@ -177,6 +179,8 @@ def test_numbers_that_were_not_measured_here_say_so_everywhere(tmp_path, word, f
     made = results(tmp_path, [point(**fields, **OFFLINE)])
     render(made)
     for path, content in contents(made.folder.path).items():
+        if path.suffix in (".js", ".css"):
+            continue
         wanted = f'"{word}": true' if path.name == "comparison.json" else word
         assert wanted in content.decode().lower(), path
     assert rows(made)[0]["origin"] == word
@@ -234,7 +238,7 @@ def test_a_points_page_shows_what_was_observed(tmp_path):
         not_captured={"gpu": "nvidia-smi is missing"},
     )
     stale = {"stale": "the engine was 1.0, and is 2.0 here"}
-    measured = point(observed=observed, findings=["busy_gpu"], entry=stale, **OFFLINE)
+    measured = point(observed=observed, findings=["observation"], entry=stale, **OFFLINE)
     made = results(tmp_path, [measured], accuracy=[accuracy("default", gsm8k=0.5)])
     folder = made.folder.run(measured.name)
     folder.mkdir(parents=True)
@@ -245,8 +249,7 @@ def test_a_points_page_shows_what_was_observed(tmp_path):
     render(made)
     page = (folder / "report.md").read_text()
     for expected in (
-        "**It is invalid**",
-        "**busy_gpu**: About busy_gpu.",
+        "About observation.",
         "| queue (requests) | decode-0 | ▁█▃ | 0 | 3.00 | 7.00 |",
         "| Energy (J/output token) | 0.500 |",
         "62.5%",
@@ -294,7 +297,7 @@ def test_damaged_samples_and_series_lose_no_report(tmp_path):
 def test_a_search_reports_the_load_that_it_found(tmp_path):
     made = searched(tmp_path, {"a": [16, 16], "b": [64, 32]})
     render(made)
-    assert "concurrency 16 (a) and 48 (b)" in read(made, "report.html")
+    assert "concurrency 16 for a; 32 (up to 64) for b" in read(made, "report.html")
     assert "≥64, 32" in printed(made)
 
 

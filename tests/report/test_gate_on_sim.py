@@ -17,6 +17,7 @@ EXPERIMENT = {
 SLOWER = {"server.args": {"ttft-ms": 5500, "tpot-ms": 500}}
 
 
+@pytest.mark.overnight
 def test_a_planted_slowdown_trips_the_gate_and_an_a_a_does_not(tmp_path):
     project = new_project(tmp_path)
     comparison = tmp_path / "results/exp/comparison.json"

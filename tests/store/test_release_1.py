@@ -27,7 +27,9 @@ def test_its_results_open_whole_and_nothing_is_missing(name):
     assert records.keys() == {file.stem for file in stored}
     for file in stored:
         opened = records[file.stem].model_dump(mode="json", exclude_unset=True)
-        assert opened == json.loads(file.read_text())
+        as_stored = json.loads(file.read_text())
+        assert opened.pop("unsettled", None) is None
+        assert opened == as_stored
 
 
 def test_its_folder_is_reported_without_its_experiment(tmp_path):

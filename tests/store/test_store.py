@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from infersweep.load.measurement import Metrics, Requests
+from infersweep.model.measurement import Metrics, Requests
+from infersweep.model.records import Fingerprint, PointRecord, Provenance, Validity
 from infersweep.store.changes import Explainer
 from infersweep.store.folder import ExperimentFolder
 from infersweep.store.gather import gather, gather_folder
-from infersweep.store.record import Fingerprint, PointRecord, Provenance, Validity
 from support.experiments import experiment
 
 SWEEP = "server: {engine: vllm, model: m}\nsweep: {load.concurrency: [1, 2, 4]}\n"

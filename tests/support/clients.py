@@ -14,9 +14,10 @@ from infersweep.launch.deployment import Deployment, Probe
 from infersweep.launch.endpoint import Endpoint
 from infersweep.launch.ports import free_ports
 from infersweep.launch.process import Allocation, Process
-from infersweep.launch.runtimes import open_session
 from infersweep.launch.serving import serve
+from infersweep.load.apis import APIS
 from infersweep.load.client import LoadJob
+from infersweep.runtimes import open_session
 from support.experiments import settings
 from support.needs import real_env
 from support.scripts import PYTHON_HEADER
@@ -155,5 +156,8 @@ def real_llamacpp(folder):
         (Process("server", (*argv, "-np", "2", "--offline", "--no-ui")),),
         probes=(Probe("server", f"{url}/health"),),
     )
-    with real_session("llamacpp") as session, serve(deployment, session, folder, 300) as serving:
+    with (
+        real_session("llamacpp") as session,
+        serve(deployment, session, folder, 300, APIS.values()) as serving,
+    ):
         yield serving.endpoint

@@ -5,6 +5,7 @@ The daemons run in a host session, so they end even if pytest is killed.
 
 import io
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -19,14 +20,17 @@ import pytest
 
 from infersweep.config.runtime import HOST
 from infersweep.launch.process import Allocation, Process
-from infersweep.launch.runtimes import open_session
+from infersweep.runtimes import open_session
+from support.needs import ROOT, real_env
 
 HERE = Path(__file__).parent
 START_TIMEOUT_S = 300
+MODELS = Path(os.environ.get("HF_HOME", Path.home() / ".cache/huggingface"))
 
 
 class Service:
     script = ""
+    verb = "run"
 
     def __init__(self, state, session):
         self.state = state
@@ -43,7 +47,7 @@ class Service:
 
     def command(self, argv):
         """Runs `argv` in the service's namespace. It execs, so the process id is argv's own."""
-        return ["env", f"STATE={self.state}", str(HERE / self.script), "run", *map(str, argv)]
+        return ["env", f"STATE={self.state}", str(HERE / self.script), self.verb, *map(str, argv)]
 
     def run(self, *argv, timeout=300, **options):
         """What `argv` prints; it must succeed."""
@@ -68,12 +72,62 @@ class Service:
 
 
 class SlurmCluster(Service):
-    """Nodes n1 to n4, at 127.0.0.11 to 127.0.0.14, with 4 GPUs each, in the partition `gpu`."""
+    """Slurm 24.11, or the machine's own if INFERSWEEP_TEST names `slurm-installed`.
+
+    Nodes n1 to n4, at 127.0.0.11 to 127.0.0.14, have 4 GPUs each. The partitions are `gpu`, which
+    is the default, and the hidden `quiet`. Commands run as root; see `SlurmUser`.
+    """
 
     script = "slurm-cluster"
 
+    @property
+    def variables(self):
+        installed = "slurm-installed" in os.environ.get("INFERSWEEP_TEST", "").split(",")
+        needed = (sys.base_prefix, ROOT, MODELS, Path.home() / ".local/share/uv/python")
+        return super().variables | {
+            "SLURM_ROOT": "" if installed else str(real_env("slurm").resolve()),
+            "READABLE": ":".join(os.path.realpath(path) for path in needed),
+        }
+
+    @property
+    def srun(self):
+        """Shell text for use outside the namespace.
+
+        Its steps number their GPUs as the node does, like those of a site without cgroups.
+        """
+        prolog = f"--task-prolog={self.state}/number-as-the-node"
+        return shlex.join(self.command(["/usr/bin/srun", prolog]))
+
     def start(self):
-        self._start("serve", lambda _: (self.state / "ready").exists())
+        self._start("serve", lambda _: (self.state / "ready").exists(), grace_s=20)
+
+
+class SlurmUser(Service):
+    """An ordinary user of a running `SlurmCluster`, in a shell that has `module load cuda`.
+
+    It can't enter pytest's folders, so its projects go in `new_folder()`.
+    """
+
+    script = "slurm-cluster"
+    verb = "run-as-user"
+
+    def __init__(self, cluster):
+        super().__init__(cluster.state, None)
+        self.home = cluster.state / "home"
+
+    @property
+    def variables(self):
+        return super().variables | {
+            "HOME": str(self.home),
+            "HF_HOME": str(MODELS),
+            "INFERSWEEP_CACHE": str(self.home / "cache"),
+            "INFERSWEEP_LOCK_DIR": str(self.home),
+            "PATH": f"{self.state / 'bin'}{os.pathsep}{super().variables['PATH']}",
+        }
+
+    def new_folder(self):
+        """It becomes the user's, with all in it, whenever a command runs in or below it."""
+        return Path(tempfile.mkdtemp(dir=self.home))
 
 
 class RayCluster(Service):
@@ -97,6 +151,15 @@ class RayCluster(Service):
                 with suppress(ProcessLookupError):
                     os.kill(pid, number)
         self._worker.stop()
+
+
+class AutoscalingRay(Service):
+    """A head with no GPU. Ray's own autoscaler starts workers with 2 GPUs, on this machine."""
+
+    script = "ray-cluster"
+
+    def start(self):
+        self._start("autoscaling", _ray_has_started)
 
 
 def _ray_has_started(log):
@@ -133,7 +196,7 @@ class DockerDaemon(Service):
         self._start("serve", answers, grace_s=20)
         repository, tag = self.image.split(":")
         self.client.api.import_image_from_data(
-            _busybox_root(), repository, tag, changes=["ENV PATH=/bin"]
+            busybox_root(), repository, tag, changes=["ENV PATH=/bin"]
         )
 
     def containers(self):
@@ -141,7 +204,7 @@ class DockerDaemon(Service):
         return [container["Id"] for container in self.client.api.containers(all=True)]
 
 
-def _busybox_root():
+def busybox_root():
     busybox = shutil.which("busybox")
     assert busybox, "install busybox-static"
     applets = subprocess.check_output([busybox, "--list"], text=True).split()
@@ -176,6 +239,11 @@ def running(kind):
 def slurm_cluster():
     with running(SlurmCluster) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def slurm_user(slurm_cluster):
+    return SlurmUser(slurm_cluster)
 
 
 @pytest.fixture(scope="session")

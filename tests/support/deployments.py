@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from infersweep.engines import ENGINES, check_server
 from infersweep.errors import SettingError
-from infersweep.launch.deployment import Setting
-from infersweep.launch.engines import ENGINES, check_server
+from infersweep.launch.deployment import LaunchContext
 from infersweep.launch.process import Allocation, Node
 from support.experiments import settings
 
@@ -16,7 +16,9 @@ def where(nodes=1, scheduler="slurm", interfaces=None):
     interfaces = interfaces or [f"ib{n}" for n in range(nodes)]
     held = tuple(Node(f"n{n}", f"10.0.0.{n + 1}", interfaces[n]) for n in range(nodes))
     allocation = Allocation(scheduler, held) if nodes > 1 else Allocation()
-    return Setting(allocation, Path("/launch"), Path("/scratch"), lambda n: range(9000, 9000 + n))
+    return LaunchContext(
+        allocation, Path("/launch"), Path("/scratch"), lambda n: range(9000, 9000 + n)
+    )
 
 
 def checked(server, gpus_per_node=None, **load):

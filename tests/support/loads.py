@@ -2,14 +2,17 @@
 
 import json
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from infersweep.audit.judge import judge_stored
+from infersweep.audit.limits import Limits
 from infersweep.config.load import Load
 from infersweep.launch.endpoint import Dialect, Endpoint
-from infersweep.load.client import LoadJob
-from infersweep.load.clients.builtin import BuiltinClient
-from infersweep.load.measurement import Measurement
-from infersweep.load.samples import read_samples
+from infersweep.load.builtin.client import BuiltinClient
+from infersweep.load.client import LoadJob, Measurement
+from infersweep.model.records import Validity
+from infersweep.model.samples import read_samples
+from support.records import point_record
 
 
 def load_of(**keys):
@@ -37,12 +40,24 @@ class Measured:
         return {finding.code: finding.message for finding in self.findings}
 
 
+def audited(measurement, load, folder):
+    """With the findings that its point would be stored with."""
+    record = point_record(
+        load=load.model_dump(mode="json"),
+        requests=measurement.requests,
+        metrics=measurement.metrics,
+        workload=measurement.workload,
+        validity=Validity.of(measurement.findings),
+    )
+    return replace(measurement, findings=judge_stored(record, folder, Limits()).findings)
+
+
 def measure(client, url, folder, load, *, dialect=None, api_key=None, repeat=1, **job):
     client.check(load)
     endpoint = Endpoint(url, "mock", dialect or Dialect(), api_key)
     tokenizer = job.pop("tokenizer", "words")
     measurement = client.run(LoadJob(load, repeat, tokenizer, endpoint, folder, **job))
-    return Measured(measurement, read_samples(folder).to_pylist())
+    return Measured(audited(measurement, load, folder), read_samples(folder).to_pylist())
 
 
 def jsonl(path, rows):

@@ -43,6 +43,7 @@ class Call:
     def __init__(self, connection, path, headers, body):
         self.connection, self.path, self.headers, self.body = connection, path, headers, body
         self.number = None  # from 0, in the order of arrival
+        self.arrived = time.monotonic()
 
     def usage(self, completion=None, **more):
         return usage(len(prompt_of(self.body)), completion or self.body["max_tokens"], **more)
@@ -101,8 +102,9 @@ class _Handler(socketserver.BaseRequestHandler):
         while field := reader.readline().decode().strip():
             name, _, value = field.partition(": ")
             headers[name.lower()] = value
-        body = json.loads(reader.read(int(headers["content-length"])))
+        body = json.loads(reader.read(int(headers.get("content-length", 0))) or "{}")
         call = Call(connection, line.split()[1].decode(), headers, body)
+        call.is_http_1_0 = line.rstrip().endswith(b"1.0")
         with self.server.lock:
             call.number = len(self.server.calls)
             self.server.calls.append(call)
@@ -114,10 +116,10 @@ class MockServer(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 1024
 
-    def __init__(self, answer, tls, idle_close_s):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, answer, tls, idle_close_s, at):
+        super().__init__(at, _Handler)
         self.answer, self.tls, self.idle_close_s = answer, tls, idle_close_s
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_address[1]}"
+        self.url = f"{'https' if tls else 'http'}://{at[0]}:{self.server_address[1]}"
         self.calls, self.connections, self.lock = [], 0, threading.Lock()
 
     def verify_request(self, request, client_address):
@@ -134,8 +136,8 @@ class MockServer(socketserver.ThreadingTCPServer):
 
 
 @contextmanager
-def mock_server(answer=well, tls=None, idle_close_s=None):
-    with MockServer(answer, tls, idle_close_s) as server:
+def mock_server(answer=well, tls=None, idle_close_s=None, at=("127.0.0.1", 0)):
+    with MockServer(answer, tls, idle_close_s, at) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server

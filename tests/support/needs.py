@@ -4,22 +4,20 @@ INFERSWEEP_TEST names the further groups to run, with commas: `slow,hub,docker,l
 that is named must work: its tests fail, and never skip, when its parts are missing.
 """
 
+import json
 import os
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[2]
-GROUPS = ("slurm", "ray", "docker", "browser", "hub", "slow", "overnight", "root")
+GROUPS = ("slurm", "ray", "docker", "browser", "hub", "slow", "overnight", "root", "data")
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def skip_unless_available(item):
+def groups_not_named(item):
     asked = set(os.environ.get("INFERSWEEP_TEST", "").split(","))
     needed = {group for group in GROUPS if item.get_closest_marker(group)}
     needed |= {name for marker in item.iter_markers("real") for name in marker.args}
-    if missing := needed - asked:
-        pytest.skip(f"add {','.join(sorted(missing))} to INFERSWEEP_TEST")
+    return needed - asked
 
 
 def real_env(name):
@@ -30,8 +28,27 @@ def real_env(name):
 
 
 def outside_data(*parts):
-    """Other people's files, which lie beside the checkout and never in it."""
-    path = Path(os.environ.get("INFERSWEEP_TEST_DATA", ROOT.parent / "shared" / "data"), *parts)
-    if not path.exists():
-        pytest.skip(f"{path} is absent")
+    """Other people's files, which are never in the checkout. For the group `data` alone."""
+    folder = os.environ.get("INFERSWEEP_TEST_DATA")
+    assert folder, "set INFERSWEEP_TEST_DATA to the folder of outside data"
+    path = Path(folder, *parts)
+    assert path.exists(), f"{path} is absent"
     return path
+
+
+def made_up_sharegpt(folder):
+    """A file of 40 short conversations in ShareGPT's layout."""
+    things = ["river", "engine", "garden", "market", "bridge", "comet", "library", "harbour"]
+    places = ["in the north", "by the sea", "at night", "in winter", "on a hill"]
+    rows = [
+        {
+            "conversations": [
+                {"from": "human", "value": f"Describe a {thing} {place}, in a few words."},
+                {"from": "gpt", "value": f"A {thing} {place} is quiet, old and worth a visit."},
+            ]
+        }
+        for thing in things
+        for place in places
+    ]
+    (file := folder / "conversations.json").write_text(json.dumps(rows))
+    return file

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pynvml
 
-from infersweep.launch.machine import describe_machine
-from infersweep.launch.observers import cards
+from infersweep.observers import cards
+from infersweep.observers.machine import describe_machine
 
 VISIBILITY = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
@@ -22,6 +22,7 @@ class Nvidia:
     millijoules: int | None = None
     mig_mode: int | None = None
     pids: list[int] | None = field(default_factory=list)
+    drawing: dict[int, int] = field(default_factory=dict)  # graphics processes, with their percent
 
 
 def nvml_functions(gpus):
@@ -49,6 +50,12 @@ def nvml_functions(gpus):
         "nvmlDeviceGetMemoryInfo": lambda gpu: pynvml.c_nvmlMemory_t(used=gpu.bytes_used),
         "nvmlDeviceGetPowerUsage": lambda gpu: supported(gpu.milliwatts),
         "nvmlDeviceGetTotalEnergyConsumption": lambda gpu: supported(gpu.millijoules),
+        "nvmlDeviceGetGraphicsRunningProcesses": lambda gpu: [
+            SimpleNamespace(pid=pid, usedGpuMemory=200_000_000) for pid in gpu.drawing
+        ],
+        "nvmlDeviceGetProcessUtilization": lambda gpu, _since: [
+            SimpleNamespace(pid=pid, smUtil=percent) for pid, percent in gpu.drawing.items()
+        ],
         "nvmlDeviceGetComputeRunningProcesses": lambda gpu: [
             SimpleNamespace(pid=pid) for pid in supported(gpu.pids)
         ],

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import infersweep
-from infersweep.pipeline.project import create_project
+from infersweep.cli.init import create_project
 
 QUICK = {
     "server": {"engine": "sim", "args": {"ttft-ms": 5, "tpot-ms": 1}},
@@ -104,12 +104,12 @@ class Project:
     def status(self, *options):
         return json.loads(self.run("infersweep", "status", "--json", *options, stderr=None))
 
-    def files(self, shelf="points", name="exp"):
-        folder = self.root / "results" / name / shelf
+    def files(self, category="points", name="exp"):
+        folder = self.root / "results" / name / category
         return {path.stem: path.read_bytes() for path in sorted(folder.glob("*.json"))}
 
-    def records(self, shelf="points", name="exp"):
-        return [json.loads(content) for content in self.files(shelf, name).values()]
+    def records(self, category="points", name="exp"):
+        return [json.loads(content) for content in self.files(category, name).values()]
 
     def launches(self, name="exp"):
         return sorted(path.name for path in (self.root / "results" / name).glob("launches/*"))

@@ -30,23 +30,35 @@ def sweep(experiment, folder, *, expect=0):
     return folder / "results" / "real"
 
 
-def records(results, shelf="points"):
-    return {file.stem: json.loads(file.read_text()) for file in sorted(results.glob(f"{shelf}/*"))}
+def records(results, category="points"):
+    return {
+        file.stem: json.loads(file.read_text()) for file in sorted(results.glob(f"{category}/*"))
+    }
 
 
 def samples(results, name):
     return pq.read_table(results / "runs" / name / "samples.parquet").to_pylist()
 
 
-def doubts(point):
+def doubts(point, *also):
     """Its findings, but for those that a small run on a busy machine may always have."""
-    expected = {"few_samples", "observation", "client_saturated", "load_not_reached"}
+    expected = {"few_samples", "observation", "client_saturated", "load_not_reached", "busy_host"}
+    expected |= set(also)
     return [found for found in point["validity"]["findings"] if found["code"] not in expected]
 
 
 def token_counts(point):
     counts = point["requests"]["succeeded"], point["requests"]["failed"]
     return (*counts, point["metrics"]["input_tokens"], point["metrics"]["output_tokens"])
+
+
+def llamacpp():
+    return {
+        "engine": "llamacpp",
+        "model": real_env("llamacpp") / "smollm.gguf",
+        "runtime": venv("llamacpp"),
+        "args": {"-c": 4096, "-np": 2, "-t": 1},
+    }
 
 
 def vllm_on_cpu():
@@ -66,4 +78,21 @@ def vllm_on_cpu():
             "OMP_NUM_THREADS": 1,
             "TORCHDYNAMO_DISABLE": 1,
         },
+    }
+
+
+def sglang_on_cpu():
+    return {
+        "engine": "sglang",
+        "model": MODEL,
+        "runtime": venv("sglang"),
+        "args": {
+            "device": "cpu",
+            "attention-backend": "torch_native",
+            "dtype": "float32",
+            "max-total-tokens": 4096,
+            "context-length": 512,
+            "disable-overlap-schedule": True,
+        },
+        "env": {"SGLANG_USE_CPU_ENGINE": 1, "OMP_NUM_THREADS": 1, "TORCHDYNAMO_DISABLE": 1},
     }

@@ -5,13 +5,13 @@ import math
 import random
 from dataclasses import replace
 
-from infersweep.config.experiment import Outline
+from infersweep.audit.judge import judge_stored
+from infersweep.audit.limits import Limits
+from infersweep.config.experiment import ExperimentSettings
 from infersweep.disk import write_atomically
-from infersweep.launch.observation import Finding
-from infersweep.load.measurement import Distribution, Metrics, RanCommand, Requests
-from infersweep.store.folder import ExperimentFolder, write_record
-from infersweep.store.listing import LISTING_FILE, Listed, Listing
-from infersweep.store.record import (
+from infersweep.model.findings import Finding
+from infersweep.model.measurement import Distribution, Metrics, RanCommand, Requests
+from infersweep.model.records import (
     AccuracyRecord,
     FailureRecord,
     PointRecord,
@@ -19,6 +19,9 @@ from infersweep.store.record import (
     SearchRecord,
     Validity,
 )
+from infersweep.store.folder import ExperimentFolder, write_record
+from infersweep.store.judgements import apply_judgement
+from infersweep.store.listing import LISTING_FILE, Listed, Listing
 from infersweep.store.results import AccuracyEntry, PointEntry, Results, SearchEntry
 
 _serial = itertools.count(1)
@@ -104,14 +107,24 @@ def repeats(variant, throughputs, labels=None, **fields):
     return [point(variant, n, labels, value, **fields) for n, value in enumerate(throughputs, 1)]
 
 
-def results(folder, points, *, searches=(), accuracy=(), name="test", **outline):
+def judged(entry, folder):
+    """As `gather` would give it. Its samples must have been written by now."""
+    if not entry.record or not (entry.slo or entry.record.validity.findings):
+        return entry
+    judgement = judge_stored(entry.record, folder.run(entry.name), Limits(slo=entry.slo))
+    apply_judgement(entry.record, judgement)
+    return replace(entry, judgement=judgement)
+
+
+def results(folder, points, *, searches=(), accuracy=(), name="test", **options):
     """The first variant is the baseline."""
+    points = [judged(entry, ExperimentFolder(folder / name)) for entry in points]
     entries = (*points, *searches, *accuracy)
     variants = tuple(dict.fromkeys(entry.variant for entry in entries)) or ("default",)
     return Results(
         name,
         ExperimentFolder(folder / name),
-        Outline(**outline),
+        ExperimentSettings(**options),
         variants,
         variants[0],
         tuple(points),
@@ -140,7 +153,7 @@ def write_requests(folder, rows):
     """Samples from rows of (ttft_ms, tpot_ms) or of column values; None is a failed request."""
     import pyarrow as pa
 
-    from infersweep.load.samples import SCHEMA, write_samples
+    from infersweep.model.samples import SCHEMA, write_samples
 
     def columns(row):
         if row is None:
@@ -155,7 +168,7 @@ def write_requests(folder, rows):
     write_samples(pa.Table.from_pylist([columns(row) for row in rows], SCHEMA), folder)
 
 
-def searched(folder, answers, **outline):
+def searched(folder, answers, **options):
     """Results of searches over concurrency. `answers` gives each variant's best, by repeat."""
     points, searches, over = [], [], "load.concurrency"
     for variant, bests in answers.items():
@@ -175,7 +188,7 @@ def searched(folder, answers, **outline):
             points += probes.values()
             searches.append(SearchEntry(record.id, variant, repeat, {}, "done", record=record))
     search = {"over": over, "min": 1, "max": 64}
-    return results(folder, points, searches=searches, search=search, **outline)
+    return results(folder, points, searches=searches, search=search, **options)
 
 
 def store(made):
@@ -186,11 +199,11 @@ def store(made):
         elif entry.failure:
             write_record(made.folder.failure(entry.name), entry.failure)
     targets = [
-        Listed(shelf="points", name=p.name, variant=p.variant, repeat=p.repeat, labels=p.labels)
+        Listed(category="points", name=p.name, variant=p.variant, repeat=p.repeat, labels=p.labels)
         for p in made.points
     ]
     listing = Listing(
-        outline=made.outline, variants=made.variants, baseline=made.baseline, targets=targets
+        options=made.options, variants=made.variants, baseline=made.baseline, targets=targets
     )
     write_atomically(made.folder.path / LISTING_FILE, listing.model_dump_json())
     return made.folder.path

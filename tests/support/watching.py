@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from infersweep.config.observe import Observe
-from infersweep.launch.observation import SERIES_FILE
-from infersweep.launch.observers import Watch
+from infersweep.engines import METRIC_NAMES
 from infersweep.launch.process import Allocation, Process
+from infersweep.model.observations import SERIES_FILE
+from infersweep.observers import Watch, WatchedLaunch
 
 
 @dataclass
@@ -33,14 +34,16 @@ def started(name="server", pids=(), **fields):
 def watch(folder, observe, *, handles=(), metrics_urls=None, allocation=None, **more):
     """A watch with only the observers that `observe` turns on, sampling quickly."""
     quiet = {"metrics": False, "processes": False, "gpu": False, "interval_s": 0.02}
-    return Watch(
+    launch = WatchedLaunch(
         Observe.model_validate(quiet | observe),
         folder,
         handles=handles,
         metrics_urls=metrics_urls or {},
         allocation=allocation or Allocation(),
+        metric_names=METRIC_NAMES,
         **more,
     )
+    return Watch(launch)
 
 
 def series(folder):

@@ -3,26 +3,57 @@
 import hashlib
 import os
 import secrets
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import BinaryIO
 
 _REMEMBER_DIGEST_ABOVE_BYTES = 1 << 20
 
 
-def write_atomically(path: Path, content: str | bytes, *, durable: bool = True) -> None:
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
     """Readers see the old file or the whole new one. `durable` also survives a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{secrets.token_hex(6)}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: str | bytes, *, durable: bool = True) -> None:
+    with replacing(path, durable=durable) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+def write_if_changed(path: Path, text: str) -> None:
+    """An unchanged file is left alone, so that DVC need not hash it again."""
+    content = text.encode(errors="replace")
+    with suppress(FileNotFoundError):
+        if path.read_bytes() == content:
+            return
+    write_atomically(path, content, durable=False)
+
+
+def file_state(file: str) -> tuple[int, int] | None:
+    """Changes when the file does."""
+    try:
+        stat = os.stat(file)  # noqa: PTH116 - far quicker
+    except OSError:
+        return None
+    return stat.st_size, stat.st_mtime_ns
+
+
+def cache_file(kind: str, folder: Path) -> Path:
+    """Where something of this kind is remembered about a folder."""
+    return cache_folder() / kind / hashlib.sha256(os.fsencode(folder.absolute())).hexdigest()
 
 
 def cache_folder() -> Path:

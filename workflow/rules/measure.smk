@@ -1,5 +1,5 @@
-from infersweep.pipeline.ray import WHOLE_CLUSTER
-from infersweep.pipeline.run import ORDERS
+from infersweep.schedulers.ray import WHOLE_CLUSTER
+from infersweep.pipeline.run import SPECS
 
 
 resource_scopes:
@@ -12,8 +12,10 @@ workflow.register_resource("ray_share", WHOLE_CLUSTER)
 # One block. It writes each result itself, and declares only a marker: Snakemake deletes a job's
 # outputs before it runs and when it fails, and no result may ever be deleted.
 rule measure:
+    input:
+        pipeline.earlier_markers,
     output:
-        touch(f"{ORDERS}/{{run}}/{{block}}.done"),
+        touch(f"{SPECS}/{{run}}/{{block}}.done"),
     priority: pipeline.priority
     threads: pipeline.threads
     resources:
@@ -31,5 +33,16 @@ rule result:
     input:
         pipeline.marker_if_missing,
     output:
-        "{folder}/{shelf,points|searches|accuracy}/{name}.json",
+        "{folder}/{category,points|searches|accuracy}/{name}.json",
     localrule: True
+
+
+# Makes a tuning's answer a target. The closing handler fills it in, with the report.
+rule tuning:
+    input:
+        pipeline.tuning_markers,
+    output:
+        touch("{folder}/tuning.json"),
+    localrule: True
+    shell:
+        ":"

@@ -6,6 +6,7 @@ call imports this plugin.
 
 import json
 import os
+import re
 import urllib.error
 import urllib.request
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 ACTIVE = ("PENDING", "RUNNING")
+GATHERS = "gathers"  # among the wildcards of a job that only waits for another's nodes
 _WILDCARD = "wildcard."
 _TIMEOUT_S = 30
 
@@ -25,6 +27,12 @@ class RayError(Exception):
 
 
 @dataclass(frozen=True)
+class RayNode:
+    id: str
+    gpus: float
+
+
+@dataclass(frozen=True)
 class RayJob:
     id: str
     status: str
@@ -33,7 +41,7 @@ class RayJob:
 
     @property
     def queued(self) -> bool:
-        return self.status == "PENDING"
+        return self.status == "PENDING" or GATHERS in self.wildcards
 
 
 def default_address() -> str:
@@ -47,9 +55,22 @@ class RayApi:
     def __init__(self, address: str) -> None:
         self.address = (address if "://" in address else f"http://{address}").rstrip("/")
 
-    def gpus_of_live_nodes(self) -> list[float]:
+    def live_nodes(self) -> list[RayNode]:
         nodes = self._call("GET", "/api/v0/nodes?limit=10000")["data"]["result"]["result"]
-        return [n["resources_total"].get("GPU", 0) for n in nodes if n["state"] == "ALIVE"]
+        return [
+            RayNode(node["node_id"], node["resources_total"].get("GPU", 0))
+            for node in nodes
+            if node["state"] == "ALIVE"
+        ]
+
+    def version(self) -> str:
+        return str(self._call("GET", "/api/version")["ray_version"])
+
+    def autoscales(self) -> bool:
+        """An autoscaler names its types of node. Without one, each node's id is its type."""
+        status = self._call("GET", "/api/cluster_status?format=1")["data"]["clusterStatus"]
+        types = re.findall(r"^ \d+ (\S+)$", status.partition("Pending:")[0], re.MULTILINE)
+        return bool(types) and not any(re.fullmatch(r"node_[0-9a-f]+", name) for name in types)
 
     def submit(
         self,
@@ -58,14 +79,17 @@ class RayApi:
         gpus: int,
         env: Mapping[str, str],
         wildcards: Mapping[str, str],
+        node: RayNode | None = None,
     ) -> None:
-        body = {
+        body: dict[str, Any] = {
             "submission_id": job,
             "entrypoint": command,
             "entrypoint_num_gpus": gpus,
             "runtime_env": {"env_vars": env},
             "metadata": {_WILDCARD + name: value for name, value in wildcards.items()},
         }
+        if node:
+            body["entrypoint_label_selector"] = {"ray.io/node-id": node.id}
         self._call("POST", "/api/jobs/", body)
 
     def job(self, job: str) -> RayJob:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 import time
 import uuid
 from collections.abc import AsyncIterator
@@ -11,7 +12,7 @@ from typing import Any
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 
-from snakemake_executor_plugin_ray.api import ACTIVE, RayApi, RayError, default_address
+from snakemake_executor_plugin_ray.api import ACTIVE, GATHERS, RayApi, RayError, default_address
 
 # Ray stores and logs a job's environment, so only these, which hold no secret, are passed on.
 _PASSED_ON = (
@@ -23,10 +24,22 @@ _PASSED_ON = (
     "XDG_CACHE_HOME",
 )
 _OUTAGE_PATIENCE_S = 300
+# A placement group that waits is what makes an autoscaler start nodes.
+_GATHER = """
+import ray, sys
+nodes, gpus = map(int, sys.argv[1:])
+ray.init()
+group = ray.util.placement_group([{"GPU": gpus}] * nodes, strategy="STRICT_SPREAD")
+sys.exit(not group.wait(900) and f"Ray started no {nodes} nodes with {gpus} GPUs in 15 minutes")
+"""
 
 
 class Executor(RemoteExecutor):  # type: ignore[misc]
-    """A job's resources `ray_gpus` and `ray_address` say what it holds, and on which cluster."""
+    """A job's resources `ray_gpus` and `ray_address` say what it holds, and on which cluster.
+
+    A job whose program takes its own GPUs from Ray says `ray_takes`, as NODESxGPUS. Ray would put
+    it on the head, so it is bound to a node that has GPUs.
+    """
 
     def __post_init__(self) -> None:
         self.answered_at = time.monotonic()
@@ -36,22 +49,45 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
 
     def run_job(self, job: Any) -> None:
         api = RayApi(job.resources.get("ray_address") or default_address())
-        name = f"snakemake-{job.name}-{uuid.uuid4().hex[:12]}"
+        info = SubmittedJobInfo(job, aux={"api": api})
+        try:
+            self._submit(info)
+        except RayError as error:
+            # A busy Ray may take the job and answer too late. The next check tells.
+            if error.status or not info.aux.get("sent"):
+                self.report_job_error(info, msg=f"{error}. ")
+                return
+        self.report_job_submission(info)
+
+    def _submit(self, info: Any) -> None:
+        """The job itself, or first one that waits until its nodes are up."""
+        job, api = info.job, info.aux["api"]
+        name = info.external_jobid = f"snakemake-{job.name}-{uuid.uuid4().hex[:12]}"
         env = {key: os.environ[key] for key in _PASSED_ON if key in os.environ}
         env["INFERSWEEP_RAY_JOB"] = name
-        info = SubmittedJobInfo(job, external_jobid=name, aux={"api": api})
-        gpus = job.resources.get("ray_gpus") or 0
-        try:
-            api.submit(name, self.format_job_exec(job), gpus, env, dict(job.wildcards.items()))
-        except RayError as error:
-            self.report_job_error(info, msg=f"{error}. ")
-        else:
-            self.report_job_submission(info)
+        wildcards, node = dict(job.wildcards.items()), None
+        info.aux["gathers"] = False
+        if takes := job.resources.get("ray_takes"):
+            nodes, gpus = map(int, takes.split("x"))
+            fitting = [node for node in api.live_nodes() if node.gpus >= gpus]
+            if len(fitting) < nodes:
+                info.aux["gathers"] = True
+                command = shlex.join([sys.executable, "-c", _GATHER, str(nodes), str(gpus)])
+                info.aux["sent"] = True
+                api.submit(name, command, 0, env, wildcards | {GATHERS: takes})
+                return
+            node = fitting[0]
+        held = job.resources.get("ray_gpus") or 0
+        info.aux["sent"] = True
+        api.submit(name, self.format_job_exec(job), held, env, wildcards, node)
 
     async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
         for info in active_jobs:
             try:
                 job = info.aux["api"].job(info.external_jobid)
+                if job.status == "SUCCEEDED" and info.aux["gathers"]:
+                    self._submit(info)
+                    job = info.aux["api"].job(info.external_jobid)
             except RayError as error:
                 if error.status != 404 and time.monotonic() - self.answered_at < _OUTAGE_PATIENCE_S:
                     yield info

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from infersweep.store.record import PointRecord
+from infersweep.config.base import Affects, keys_affecting
+from infersweep.config.load import Load
+from infersweep.model.records import PointRecord
 
 Pair = tuple[PointRecord, PointRecord]  # the baseline's point, and the variant's
 
@@ -13,11 +15,9 @@ _as_json = json.JSONEncoder(ensure_ascii=False).encode
 _MOST_VALUES = 4
 _UNLIKE_LENGTH = 0.05
 _AMOUNTS = ("requests", "rounds")
+_DEVIATIONS = ("deviations", "unlike_metrics")  # a comparison names these by metric
 # These differ between any two launches.
 _PER_LAUNCH = {"commands", "job", "block", "launch", "started_at", "ended_at"}
-# These say where and how patiently the client runs and how a point is judged, not what is sent.
-_NOT_WORKLOAD = {"runtime", "env", "cpus", "workers", "api_key_env", "request_timeout_s", "script"}
-_NOT_WORKLOAD |= {"max_error_rate", "max_template_tokens"}
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ def _facts(record: PointRecord) -> dict[str, Any]:
     }
     if record.imported:
         provenance["imported_from"] = record.imported.tool
-    workload = {key: item for key, item in record.workload.items() if key != "unlike_metrics"}
+    workload = {key: item for key, item in record.workload.items() if key not in _DEVIATIONS}
+    workload.pop("given_settings", None)  # they are among the settings
     return {**record.settings, "provenance": provenance, "workload": workload}
 
 
@@ -82,7 +83,8 @@ def _workload(record: PointRecord, foreign: bool) -> dict[str, Any]:
     load = record.identity.get("load", written)
     if foreign:
         load = written | {"requests": load.get("requests")}
-    return {"load": {key: item for key, item in load.items() if key not in _NOT_WORKLOAD}}
+    work = keys_affecting(Load, Affects.WORK)
+    return {"load": {key: item for key, item in load.items() if key in work}}
 
 
 def _differing(

@@ -8,7 +8,8 @@ from typing import Any
 
 from infersweep.analysis.comparison import Comparison, compare
 from infersweep.analysis.differences import as_words
-from infersweep.analysis.grid import Cell, Grid, Scenario, scenario_name
+from infersweep.analysis.grid import Cell, Grid, Scenario, scenario_name, scenario_of
+from infersweep.analysis.pairs import lacking, why_unusable
 from infersweep.analysis.study import Study
 from infersweep.config.judging import Compare
 from infersweep.plan.identity import flatten
@@ -34,17 +35,20 @@ class _Place:
     cell: Cell
     labels: dict[str, Any]
     settings: dict[str, Any]  # by dotted path; empty where nothing was tried
+    is_offline: bool = False
 
     @classmethod
     def of(cls, cell: Cell) -> "_Place":
         records = (point.entry.record or point.entry.failure for point in cell.points)
         record = next(filter(None, records), None)
-        return cls(cell, dict(cell.scenario), dict(flatten(record.settings)) if record else {})
+        if not record:
+            return cls(cell, dict(cell.scenario), {})
+        settings = dict(flatten(record.settings))
+        return cls(cell, dict(cell.scenario), settings, record.view.load.is_offline)
 
     def key(self, paths: Sequence[str], names: Sequence[str] = ()) -> Hashable:
-        offline = self.settings.get("load.client") == "offline"
         values = [*map(self.settings.get, paths), *map(self.labels.get, names)]
-        return offline, *(v if isinstance(v, int | float) else as_words(v) for v in values)
+        return self.is_offline, *(v if isinstance(v, int | float) else as_words(v) for v in values)
 
     @property
     def words(self) -> str:
@@ -85,9 +89,16 @@ def match(old: Study, new: Study, variants: tuple[str, str], rule: Compare) -> M
         sides = {"old": partners[after].cell, "new": after.cell}
         grid[scenario] = {side: _renamed(cell, side, scenario) for side, cell in sides.items()}
     repeats = [[{p.entry.repeat for p in c.points} for c in row.values()] for row in grid.values()]
+    # A scenario that new has dropped, or that broke before it could be matched, may hide a loss.
+    dropped = (place for place in olds if place not in taken and place.cell.valid)
+    unmatched = {scenario_of({"old": place.words}): lacking("new") for place in dropped}
+    for place in news:
+        if place not in partners and not place.cell.valid:
+            first = _renamed(place.cell, "new", ()).points[0]
+            unmatched[place.cell.scenario] = why_unusable(first) or lacking("new")
     return Matched(
         variants[1] if variants[0] == variants[1] else f"{variants[0]} (old), {variants[1]} (new)",
-        compare(grid, "new", "old", rule, searched) if grid else None,
+        compare(grid, "new", "old", rule, searched, unmatched) if grid else None,
         [place.words for place in olds if place not in taken],
         [place.words for place in news if place not in partners],
         sum(len(before ^ after) for before, after in repeats),

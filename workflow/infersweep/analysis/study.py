@@ -2,13 +2,19 @@
 
 from collections import Counter
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from infersweep.analysis.accuracy import Score, scores_of
+from infersweep.analysis.capacity import Capacity, searched_capacity, swept_capacity
 from infersweep.analysis.comparison import Comparison, compare
 from infersweep.analysis.curves import Curve, curves_of
-from infersweep.analysis.grid import Grid, Point, arrange, read_point, search_answers
-from infersweep.analysis.metrics import METRICS, Metric, origin_of
+from infersweep.analysis.grid import Cell, Grid, Point, arrange, read_point, search_answers
+from infersweep.model.metric import Metric
+from infersweep.model.metrics import METRICS
 from infersweep.store.results import Results
+
+if TYPE_CHECKING:
+    from infersweep.analysis.history import Trend
 
 
 class Study:
@@ -26,7 +32,7 @@ class Study:
 
     @property
     def metric(self) -> Metric:
-        return METRICS[self.results.outline.compare.metric]
+        return METRICS[self.results.options.compare.metric]
 
     @cached_property
     def counts(self) -> Counter[str]:
@@ -34,7 +40,7 @@ class Study:
 
     @cached_property
     def points(self) -> list[Point]:
-        return [read_point(entry, self.results) for entry in self.results.points]
+        return [read_point(entry) for entry in self.results.points]
 
     @cached_property
     def measured(self) -> list[Point]:
@@ -49,7 +55,7 @@ class Study:
         """The setting that this experiment's searches raise."""
         if not self.results.searches:
             return None
-        if search := self.results.outline.search:
+        if search := self.results.options.search:
             return search.over
         return next((entry.record.over for entry in self.results.searches if entry.record), None)
 
@@ -63,8 +69,10 @@ class Study:
     @cached_property
     def comparisons(self) -> list[Comparison]:
         results = self.results
+        if results.tuning:  # its points are few and picked, so it has its own verdict
+            return []
         return [
-            compare(self.compared, name, results.baseline, results.outline.compare, self.searched)
+            compare(self.compared, name, results.baseline, results.options.compare, self.searched)
             for name in results.variants
             if name != results.baseline
         ]
@@ -72,6 +80,32 @@ class Study:
     @cached_property
     def curves(self) -> list[Curve]:
         return curves_of(self.grid)
+
+    @cached_property
+    def capacities(self) -> list[Capacity]:
+        """What each search found or, with an SLO, what each curve of a sweep holds."""
+        if axis := self.searched:
+            cells = (cell for row in self.compared.values() for cell in row.values())
+            return [searched_capacity(cell, axis) for cell in cells]
+        return [
+            swept_capacity(curve)
+            for curve in self.curves
+            if any(p.has_slo for c in curve.cells.values() for p in c.points)
+        ]
+
+    @cached_property
+    def summarised(self) -> list[Cell]:
+        """The cells whose means stand for the experiment: for a search, those at its capacity."""
+        if self.searched:
+            return [capacity.cell for capacity in self.capacities]
+        return [cell for row in self.compared.values() for cell in row.values()]
+
+    @cached_property
+    def trend(self) -> "Trend":
+        """Over all stored runs, and not only this one."""
+        from infersweep.analysis.history import Trend  # most gates can do without numpy
+
+        return Trend(self.results)
 
     @cached_property
     def scores(self) -> list[Score]:
@@ -89,7 +123,14 @@ class Study:
     @cached_property
     def origins(self) -> set[str]:
         """Of `measured`, `simulated` and `imported`."""
-        return {origin_of(point.record) for point in self.measured}
+        failures = (entry.failure for entry in self.results.entries if entry.failure)
+        tried = {"simulated" for failure in failures if failure.simulated}
+        return tried | {point.record.origin for point in self.measured}
+
+    @cached_property
+    def currency(self) -> str:
+        costs = (point.cost for point in self.results.points)
+        return " or ".join({cost.currency: None for cost in costs if cost})
 
     @cached_property
     def has_gpus(self) -> bool:
@@ -98,7 +139,4 @@ class Study:
     @cached_property
     def is_offline(self) -> bool:
         records = (entry.record or entry.failure for entry in self.results.points)
-        clients = {
-            (r.settings.get("load") or {}).get("client") for r in records if r and r.settings
-        }
-        return clients == {"offline"}
+        return {r.view.load.is_offline for r in records if r and r.settings} == {True}

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from statistics import fmean
-from typing import Literal
 
-Verdict = Literal["better", "worse", "same", "inconclusive"]
+from infersweep.model.judgement import Verdict
+
 LogRatios = Mapping[int, float]  # one scenario's: repeat -> log(variant / baseline)
 
 MOST_REPEATS_ADVISED = 100
@@ -61,7 +61,7 @@ class Spread:
         )
 
     def interval(self, alpha: float) -> tuple[float, float]:
-        half = min(_t(self.degrees, alpha) * self.error, _WIDEST_LOG)
+        half = min(t_quantile(self.degrees, alpha) * self.error, _WIDEST_LOG)
         return math.exp(self.mean - half), math.exp(self.mean + half)
 
 
@@ -82,6 +82,17 @@ def judge(spread: Spread, higher_is_better: bool, threshold: float, family: int 
     return Ratio(ratio, low, high, spread.repeats, verdict)
 
 
+def contradicts(other: Ratio, ratio: Ratio, threshold: float) -> bool:
+    """Whether another measure of the same change tells against a verdict. Mere noise doesn't."""
+
+    def side(value: float) -> int:
+        return (value > 1 + threshold) - (value < 1 - threshold)
+
+    if side(other.value) == side(ratio.value) or other.low is None or other.high is None:
+        return False
+    return other.verdict != "inconclusive" or not other.low <= ratio.value <= other.high
+
+
 def repeats_needed(spread: Spread, threshold: float) -> int | None:
     """How many repeats in all would decide it, if the estimate and the noise stayed as they are."""
     for repeats in range(spread.repeats + 1, MOST_REPEATS_ADVISED + 1):
@@ -98,12 +109,13 @@ def mean_of(values: Sequence[float]) -> Estimate:
     if count < 2:
         return Estimate(mean, None, None, count)
     error = math.sqrt(sum((value - mean) ** 2 for value in values) / (count - 1) / count)
-    half = _t(count - 1, _DIFFERENCE_ALPHA) * error
+    half = t_quantile(count - 1, _DIFFERENCE_ALPHA) * error
     return Estimate(mean, max(mean - half, 0), mean + half, count)
 
 
 @cache
-def _t(degrees: float, alpha: float) -> float:
+def t_quantile(degrees: float, alpha: float) -> float:
+    """Half the width of a two-sided interval, in standard errors."""
     from scipy.special import stdtrit
 
     return float(stdtrit(degrees, 1 - alpha / 2))

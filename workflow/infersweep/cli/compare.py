@@ -6,6 +6,7 @@ from typing import Annotated, get_args
 import typer
 
 from infersweep.errors import ExitCode, UsageError
+from infersweep.model.judgement import Verdict
 
 
 def compare(
@@ -28,7 +29,6 @@ def compare(
 ) -> None:
     """Compare two folders of results. Prints Markdown, and exits with 3 on a regression."""
     from infersweep.analysis.gates import check_metric
-    from infersweep.analysis.verdict import Verdict
     from infersweep.config.judging import Gate
     from infersweep.report.changes import changes_between
     from infersweep.report.templating import Templates

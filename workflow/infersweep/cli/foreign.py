@@ -9,7 +9,7 @@ import typer
 from infersweep.errors import UsageError
 
 if TYPE_CHECKING:
-    from infersweep.foreign.importing import Outcome
+    from infersweep.tools.foreign.importing import Outcome
 
 
 def import_results(
@@ -29,8 +29,8 @@ def import_results(
     """Store results of vLLM, SGLang, aiperf, GuideLLM or InferenceX as points."""
     from infersweep.config.overrides import from_options
     from infersweep.config.site import read_site
-    from infersweep.foreign.import_settings import given_settings
-    from infersweep.foreign.importing import importer_for
+    from infersweep.tools.foreign.import_settings import given_settings
+    from infersweep.tools.foreign.importing import importer_for
 
     given = given_settings(from_options("--set", sets or []))
     tally: Counter[str] = Counter()
@@ -39,7 +39,7 @@ def import_results(
         for outcome in importer.import_paths(files):
             tally[outcome.status] += 1
             if outcome.record:
-                typer.echo(_described(outcome))
+                typer.echo(_described(outcome, importer.folder.run(outcome.name)))
             else:
                 refusals.append(f"{outcome.place}: {outcome.problem}")
         typer.echo(", ".join(f"{number} {status}" for status, number in tally.items()))
@@ -49,11 +49,16 @@ def import_results(
         raise UsageError("\n".join(refusals))
 
 
-def _described(outcome: "Outcome") -> str:
-    from infersweep.launch.observation import ADVICE
+def _described(outcome: "Outcome", files: Path) -> str:
+    from infersweep.audit.judge import judge_stored
+    from infersweep.audit.limits import Limits
+    from infersweep.model.withholding import withheld_words
+    from infersweep.store.judgements import apply_judgement
 
-    record = outcome.record
-    assert record and record.imported
+    assert outcome.record
+    record = outcome.record.model_copy(deep=True)
+    apply_judgement(record, judge_stored(record, files, Limits()))
+    assert record.imported
     line = f"{outcome.place}: {outcome.status}: {record.imported.tool}"
     if rate := record.metrics.output_tokens_per_s:
         line += f", {rate:,.1f} output tokens/s"
@@ -62,8 +67,10 @@ def _described(outcome: "Outcome") -> str:
     if record.repeat > 1:
         line += f"; repeat {record.repeat} of the same known settings"
     if not record.validity.valid:
-        grave = [each.message for each in record.validity.findings if each.code not in ADVICE]
+        grave = [each.message for each in record.validity.findings if each.spoils]
         line += f"; INVALID: {' '.join(grave)}"
+    elif faults := record.validity.faults:
+        line += f". {withheld_words(faults)}"
     return line
 
 
@@ -78,6 +85,6 @@ def convert(
     file: Annotated[Path, typer.Argument(help="Another tool's config.")],
 ) -> None:
     """Print the experiment that equals a TensorRT-LLM or container-throughput config."""
-    from infersweep.foreign.convert import converted_text
+    from infersweep.tools.foreign.convert import converted_text
 
     typer.echo(converted_text(file), nl=False)

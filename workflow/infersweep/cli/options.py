@@ -5,12 +5,15 @@ from typing import Annotated
 
 import typer
 
+from infersweep.cli import completion
+
 Experiments = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[EXPERIMENT]...",
         help="Files, folders, globs or names; by default those of config/config.yaml.",
         show_default=False,
+        autocompletion=completion.experiments,
     ),
 ]
 ResultsFolder = Annotated[
@@ -19,11 +22,27 @@ ResultsFolder = Annotated[
 ]
 Profile = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="local, slurm or ray; by default config/config.yaml's."),
+    typer.Option(
+        metavar="NAME",
+        help="local, slurm or ray; by default config/config.yaml's.",
+        autocompletion=completion.profiles,
+    ),
 ]
 Sets = Annotated[
-    list[str] | None, typer.Option("--set", metavar="PATH=VALUE", help="Override a setting.")
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="PATH=VALUE",
+        help="Override a setting.",
+        autocompletion=completion.setting_paths,
+    ),
 ]
 Sweeps = Annotated[
-    list[str] | None, typer.Option("--sweep", metavar="PATH=V,V", help="Add or replace an axis.")
+    list[str] | None,
+    typer.Option(
+        "--sweep",
+        metavar="PATH=V,V",
+        help="Add or replace an axis.",
+        autocompletion=completion.setting_paths,
+    ),
 ]

@@ -26,26 +26,27 @@ def run(
     ] = None,
 ) -> None:
     """Measure the points that are missing, and write the report."""
+    from infersweep.cli.dry_run import show
     from infersweep.pipeline.driver import drive, scheduler_of
-    from infersweep.pipeline.request import Request
+    from infersweep.pipeline.options import RunOptions
     from infersweep.pipeline.run import Run
 
-    request = Request.from_command_line(
+    request = RunOptions.from_command_line(
         experiments, results, sets, sweeps, redo=tuple(redo or ()), skip_failed=skip_failed
     )
     profile = profile or request.site.profile
     planned = Run(request, scheduler_of(profile))
-    raise typer.Exit(planned.show() if dry_run else drive(planned, profile, detach=detach))
+    raise typer.Exit(show(planned) if dry_run else drive(planned, profile, detach=detach))
 
 
 def cancel(results: ResultsFolder = None) -> None:
     """End the run on a results folder, and its cluster jobs. Finished points stay."""
     from infersweep.pipeline.ledger import Ledger
-    from infersweep.pipeline.request import Request
-    from infersweep.pipeline.terminal import counted, plain_console
+    from infersweep.pipeline.options import RunOptions
+    from infersweep.terminal import counted, plain_console
 
     console = plain_console()
-    ledger = Ledger(Request.from_command_line(None, results).results)
+    ledger = Ledger(RunOptions.from_command_line(None, results).results)
     had_driver = ledger.end_driver()
     jobs = ledger.cancel_jobs()
     if not (had_driver or jobs):

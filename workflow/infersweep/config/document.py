@@ -56,7 +56,7 @@ class Decimal(float):
         return self.written
 
 
-class Table(dict[str, Any]):
+class YamlTable(dict[str, Any]):
     """A mapping that knows where each of its keys was written."""
 
     def __init__(self) -> None:
@@ -67,26 +67,26 @@ class Table(dict[str, Any]):
         self[key] = value
         self.origins[key] = origin
 
-    def copy(self) -> "Table":
-        twin = Table()
+    def copy(self) -> "YamlTable":
+        twin = YamlTable()
         twin.update(self)
         twin.origins = self.origins.copy()
         return twin
 
-    def only(self, keys: Any) -> "Table":
-        part = Table()
+    def only(self, keys: Any) -> "YamlTable":
+        part = YamlTable()
         for key, value in self.items():
             if key in keys:
                 part.put(key, value, self.origins[key])
         return part
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path) -> YamlTable:
     """A YAML or JSON file that holds one mapping. An empty file is an empty mapping."""
     value = parse(read_text(path), str(path), path.absolute().parent)
     if value is None:
-        return Table()
-    if not isinstance(value, Table):
+        return YamlTable()
+    if not isinstance(value, YamlTable):
         raise UsageError(f"{path}:1: expected `key: value` lines at the top level")
     return value
 
@@ -174,8 +174,8 @@ class _Builder:
         text.folder, text.is_quoted = self.folder, node.style is not None
         return text
 
-    def mapping(self, node: MappingNode, depth: int) -> Table:
-        table, inherited = Table(), []
+    def mapping(self, node: MappingNode, depth: int) -> YamlTable:
+        table, inherited = YamlTable(), []
         for key_node, value_node in node.value:
             if not isinstance(key_node, ScalarNode):
                 raise self.refuse(key_node, "a key must be plain text; quote text with { or [")
@@ -187,7 +187,7 @@ class _Builder:
             else:
                 table.put(key, value, self.origin(key_node))
         for parent in inherited:
-            if not isinstance(parent, Table):
+            if not isinstance(parent, YamlTable):
                 raise self.refuse(node, "`<<` takes a mapping or a list of mappings")
             for key in parent:
                 if key not in table:

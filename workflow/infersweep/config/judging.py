@@ -1,12 +1,14 @@
 """How results are judged. Changing any of this measures nothing, except a search's new probes."""
 
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import create_model, model_validator
 
 from infersweep.config.base import NonNegative, Positive, Settings, Share, setting
-
-Statistic = Literal["mean", "p50", "p90", "p95", "p99", "max"]
+from infersweep.model.judgement import Verdict
+from infersweep.model.measurement import Statistic
+from infersweep.model.metric import Metric
+from infersweep.model.metrics import METRICS, TABLE
 
 
 class Compare(Settings):
@@ -20,28 +22,62 @@ class AccuracyGate(Settings):
 
 
 class Gate(Settings):
-    fail_on: tuple[Literal["worse", "better", "same", "inconclusive"], ...] = setting(
+    fail_on: tuple[Verdict, ...] = setting(
         ("worse",), "The verdicts that make the run exit with 3."
     )
+    any_scenario: bool = setting(False, "Also fail if the primary metric is worse in any scenario.")
     accuracy: AccuracyGate | None = setting(None, "Limits on accuracy scores.")
+    history: bool = setting(False, "Fail when this run confirms a change for the worse.")
 
 
-class Slo(Settings):
-    """Limits in milliseconds, each at a percentile: `ttft_ms: {p99: 2000}`."""
+def _limit_on(metric: Metric) -> tuple[Any, Any]:
+    if metric.of_requests:
+        return dict[Statistic, Positive], setting({}, f"On {metric.label}, in {metric.unit}.")
+    bound = "lowest" if metric.higher_is_better else "highest"
+    return Positive | None, setting(None, f"The {bound} {metric.label} allowed.")
 
-    ttft_ms: dict[Statistic, Positive] = setting({}, "On the time to the first token.")
-    tpot_ms: dict[Statistic, Positive] = setting({}, "On the time per output token.")
-    e2e_ms: dict[Statistic, Positive] = setting({}, "On the whole request.")
+
+if TYPE_CHECKING:
+    _Limits = Settings
+else:  # a key for each metric that a point has by itself
+    _Limits = create_model(
+        "_Limits",
+        __base__=Settings,
+        **{each.name: _limit_on(each) for each in TABLE if not (each.needs or each.diagnostic)},
+    )
+
+
+class Slo(_Limits):
+    """Limits on metrics. Those on a latency each name a statistic: `ttft_ms: {p99: 2000}`."""
 
     @model_validator(mode="after")
     def _has_a_limit(self) -> Self:
-        if not (self.ttft_ms or self.tpot_ms or self.e2e_ms):
-            raise ValueError("give a limit on ttft_ms, tpot_ms or e2e_ms")
+        if not self.limits:
+            raise ValueError("give a limit on ttft_ms, tpot_ms, e2e_ms or another metric")
         return self
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """By figure, such as `ttft_ms.p99`."""
+        limits: dict[str, float] = {}
+        for name, limit in vars(self).items():
+            if isinstance(limit, dict):
+                limits |= {f"{name}.{statistic}": value for statistic, value in limit.items()}
+            elif limit is not None:
+                limits[name] = limit
+        return limits
+
+    def __str__(self) -> str:
+        """Such as `ttft_ms p99 ≤ 500`."""
+        return ", ".join(
+            f"{name.replace('.', ' ')} {'≥' if METRICS[name].higher_is_better else '≤'} {limit:g}"
+            for name, limit in self.limits.items()
+        )
 
 
 class Cost(Settings):
     gpu_hour: NonNegative = setting(..., "The price of one GPU for one hour.")
+    currency: str = setting("USD", "What the price is in. It is only a label.")
 
 
 class Search(Settings):

@@ -7,8 +7,8 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from infersweep.config.document import Table
-from infersweep.config.experiment import Outline, PointSettings
+from infersweep.config.document import YamlTable
+from infersweep.config.experiment import ExperimentSettings, PointSettings
 from infersweep.errors import SettingError, UsageError
 from infersweep.secrecy import redact
 
@@ -38,7 +38,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def validate(
-    model: type[Model], table: Table, file: object, context: Any = None, *, known: Any = None
+    model: type[Model], table: YamlTable, file: object, context: Any = None, *, known: Any = None
 ) -> Model:
     """`known` holds parts of the table that were validated before."""
     try:
@@ -48,7 +48,7 @@ def validate(
         raise UsageError("\n".join(dict.fromkeys(messages))) from None
 
 
-def located(error: SettingError, table: Table | None, file: object) -> str:
+def located(error: SettingError, table: YamlTable | None, file: object) -> str:
     return f"{origin_of(table, error.key.split('.')) or file}: {error}"
 
 
@@ -56,14 +56,14 @@ def origin_of(table: Any, keys: Sequence[Any]) -> object | None:
     """Where the key was written or, if it wasn't, its nearest parent."""
     origin = None
     for key in keys:
-        if isinstance(table, Table) and key in table:
+        if isinstance(table, YamlTable) and key in table:
             origin, table = table.origins[key], table[key]
         elif isinstance(table, list) and isinstance(key, int) and key < len(table):
             table = table[key]
     return origin
 
 
-def _explain(detail: ErrorDetails, model: type[BaseModel], table: Table, file: object) -> str:
+def _explain(detail: ErrorDetails, model: type[BaseModel], table: YamlTable, file: object) -> str:
     keys, owner = _follow(model, detail["loc"])
     kind, given = detail["type"], detail["input"]
     if kind.startswith("union_tag"):
@@ -154,5 +154,5 @@ def _advice(key: str, owner: type[BaseModel], root: type[BaseModel]) -> str:
         return hint
     if "args" in owner.model_fields:
         return "; a program's own flags go under `args`"
-    beside = Outline.model_fields if owner is PointSettings else ()
+    beside = ExperimentSettings.model_fields if owner is PointSettings else ()
     return f"; the keys here are {', '.join([*owner.model_fields, *beside])}"

@@ -7,17 +7,18 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from infersweep.config.base import Settings
+from infersweep.config.base import Settings, counts_in_id
 from infersweep.config.datasets import Dataset, NamedDataset
-from infersweep.config.experiment import Outline, PointSettings, SiteFile, SiteSettings
-from infersweep.config.load import Length, Warmup
+from infersweep.config.experiment import ExperimentSettings, PointSettings, SiteFile, SiteSettings
+from infersweep.config.load import Length, Pause, Warmup
 from infersweep.config.mistakes import models_in
 from infersweep.config.observe import Profiler
 from infersweep.config.paths import File
+from infersweep.model.metrics import TABLE
 
 # These may be written as one plain value, too.
-_SHORT_FORMS = {Length: "integer", Warmup: "integer", Profiler: "string"}
-_NOT_SECTIONS = (Dataset, File, Length)
+_SHORT_FORMS = {Length: "integer", Pause: "number", Warmup: "integer", Profiler: "string"}
+_NOT_SECTIONS = (Dataset, File, Length, Pause)
 _HEAD = """\
 # Config reference
 
@@ -27,7 +28,7 @@ how the keys combine. "Id" says whether changing a key measures a point again.
 """
 
 
-class ExperimentFile(PointSettings, Outline):
+class ExperimentFile(PointSettings, ExperimentSettings):
     """An infersweep experiment."""
 
 
@@ -57,7 +58,7 @@ def _without_titles(schema: Any) -> Any:
 def reference_page() -> str:
     site_keys = SiteFile.model_fields.keys() - SiteSettings.model_fields.keys()
     lines = [_HEAD, "## An experiment file\n"]
-    lines += _table({**PointSettings.model_fields, **Outline.model_fields}, {"hardware"})
+    lines += _table({**PointSettings.model_fields, **ExperimentSettings.model_fields}, {"hardware"})
     seen: set[type[BaseModel]] = set()
     for name, field in ExperimentFile.model_fields.items():
         lines += _sections(name, field, name in ("server", "load", "observe", "accuracy"), seen)
@@ -65,7 +66,18 @@ def reference_page() -> str:
     lines += _table({k: f for k, f in SiteFile.model_fields.items() if k in site_keys}, set())
     lines += ["## config/datasets.yaml\n\nUnder each name:\n"]
     lines += _table(NamedDataset.model_fields, {"sha256"})
-    return "\n".join(lines)
+    return "\n".join([*lines, *_metrics()])
+
+
+def _metrics() -> Iterator[str]:
+    yield "## Metrics\n"
+    yield "`NAME.*` has the statistics `mean`, `p50`, `p90`, `p95`, `p99` and `max`.\n"
+    yield "| metric | unit | better | definition |\n| --- | --- | --- | --- |"
+    for metric in TABLE:
+        name = f"{metric.name}.*" if metric.of_requests else metric.name
+        better = "higher" if metric.higher_is_better else "lower"
+        yield f"| `{name}` | {metric.unit} | {better} | {metric.definition} |"
+    yield ""
 
 
 def _sections(path: str, field: FieldInfo, in_id: bool, seen: set[Any]) -> Iterator[str]:
@@ -78,7 +90,7 @@ def _sections(path: str, field: FieldInfo, in_id: bool, seen: set[Any]) -> Itera
         yield f"### `{path}`" + (f" with `kind: {kinds[0]}`" if len(kinds) == 1 else "") + "\n"
         if model.__doc__:
             yield f"{model.__doc__}\n"
-        counted = {key for key, each in fields.items() if in_id and not each.json_schema_extra}
+        counted = {key for key, each in fields.items() if in_id and counts_in_id(each)}
         yield from _table(fields, counted)
         for key, each in fields.items():
             yield from _sections(f"{path}.{key}", each, key in counted, seen)

@@ -62,6 +62,9 @@ class DockerRuntime(ContainerRuntime):
     kind: Literal["docker"] = setting(..., "Picks this runtime.")
     gpus: Literal["nvidia", "rocm", "none"] = setting("nvidia", "The devices to pass in.")
     privileged: bool = setting(False, "Give the container all privileges.")
+    user: Annotated[str, Field(pattern=r"^(root|me|\d+:\d+)$")] = setting(
+        "root", "Who runs in the container: `root`, `me` or `UID:GID`.", in_id=False
+    )
 
 
 class PyxisRuntime(ContainerRuntime):

@@ -1,8 +1,12 @@
 """`server`: what is measured."""
 
-from typing import Any, Literal
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
 
 from infersweep.config.base import (
+    Affects,
     Count,
     CountOrZero,
     CpuSet,
@@ -31,12 +35,28 @@ PARALLEL_SIZES = ("tensor_parallel", "pipeline_parallel", "context_parallel")
 SIZES = ("replicas", *PARALLEL_SIZES)  # their product is a number of GPUs
 
 
+MOST_PROCESSES, MOST_GPUS = 4096, 65_536  # more is a slip, which planning would choke on
+_Size = Annotated[Count, Field(le=MOST_PROCESSES)]
+
+
+def _api_path(path: str) -> str:
+    if re.search(r"[\s?#]|://", path):
+        raise ValueError("expected a path such as /v1beta/openai; a query belongs in `server.url`")
+    if path.rstrip("/").endswith("/completions"):
+        raise ValueError("end it before /chat/completions; `load.endpoint` picks the API")
+    return f"/{path.strip('/')}".rstrip("/")
+
+
 class Program(Settings):
     """What is passed through to a process."""
 
-    args: Args = setting({}, "Flags for the program.")
-    env: Env = setting({}, "Environment variables; `null` removes an inherited one.")
-    cpus: CpuSet | None = setting(None, "The CPUs to pin it to, such as `0-7,16`.")
+    args: Args = setting({}, "Flags for the program.", affects=Affects.WORK | Affects.LAUNCH)
+    env: Env = setting(
+        {}, "Environment variables; `null` removes an inherited one.", affects=Affects.LAUNCH
+    )
+    cpus: CpuSet | None = setting(
+        None, "The CPUs to pin it to, such as `0-7,16`.", affects=Affects.LAUNCH
+    )
 
     def identity(self) -> Any:
         parts = super().identity()
@@ -48,11 +68,19 @@ class Program(Settings):
 class Workers(Program):
     """Replicas of one model server."""
 
-    replicas: CountOrZero = setting(1, "How many workers to start.")
-    tensor_parallel: Count = setting(1, "Tensor parallel size of each.")
-    pipeline_parallel: Count = setting(1, "Pipeline parallel size of each.")
-    context_parallel: Count = setting(1, "Context parallel size of each.")
+    replicas: Annotated[CountOrZero, Field(le=MOST_PROCESSES)] = setting(
+        1, "How many workers to start."
+    )
+    tensor_parallel: _Size = setting(1, "Tensor parallel size of each.")
+    pipeline_parallel: _Size = setting(1, "Pipeline parallel size of each.")
+    context_parallel: _Size = setting(1, "Context parallel size of each.")
     config: Config = setting({}, "Written out as the engine's YAML file.")
+
+    @model_validator(mode="after")
+    def _within_limit(self) -> Self:
+        if (gpus := self.replicas * self.gpus_each) > MOST_GPUS:
+            raise ValueError(f"these sizes make {gpus:,} GPUs, and the limit is {MOST_GPUS:,}")
+        return self
 
     @property
     def gpus_each(self) -> int:
@@ -83,6 +111,9 @@ class Server(Workers):
     roles: Roles | None = setting(None, "Separate prefill and decode workers.")
     router: Router = setting(Router(), "The router or frontend before several workers.")
     url: str | None = setting(None, "`external`: the address of the running server.")
+    api_path: Annotated[str, AfterValidator(_api_path)] = setting(
+        "/v1", "`external` and `command`: what stands before `/chat/completions`."
+    )
     command: Command = setting(
         (), "`command`: arguments; `{host}`, `{port}`, `{model}` are filled."
     )
@@ -94,7 +125,7 @@ class Server(Workers):
     numa_bind: bool = setting(False, "`trtllm`: bind memory to NUMA nodes 0 and 1.")
     worker: Literal["mock", "vllm"] = setting("vllm", "`dynamo`: the kind of worker.")
     speedup: NonNegative = setting(1, "`dynamo`: the mock workers' speed-up; 0 is unlimited.")
-    models: Count = setting(1, "`dynamo`: serve this many models, as `model-1`, `model-2`, ...")
+    models: _Size = setting(1, "`dynamo`: serve this many models, as `model-1`, `model-2`, ...")
     tokenizer_backend: Literal["hf", "fastokens"] = setting("hf", "`dynamo`: the tokenizer.")
 
     def identity(self) -> Any:

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infersweep.config.datasets import Catalog, NamedDataset
-from infersweep.config.document import Table, read_table
+from infersweep.config.document import YamlTable, read_table
 from infersweep.config.experiment import SiteFile, SiteSettings
 from infersweep.config.mistakes import did_you_mean, validate
 from infersweep.config.overrides import nest, overlay
 from infersweep.config.paths import absolute
 from infersweep.errors import UsageError
+from infersweep.terminal import shown
 
 SITE_FILE = Path("config/config.yaml")
 SUFFIXES = (".yaml", ".yml")
@@ -26,7 +27,7 @@ class Site:
     experiments: tuple[str, ...]  # absolute
     results: Path
     profile: str
-    inherited: Table  # the settings that experiments start from
+    inherited: YamlTable  # the settings that experiments start from
     catalog: Catalog
 
 
@@ -41,11 +42,13 @@ def project_root() -> Path:
     return Path()
 
 
-def read_site(root: Path | None = None, overrides: Table | None = None) -> Site:
+def read_site(root: Path | None = None, overrides: YamlTable | None = None) -> Site:
     """The project in `root`. Outside a project, every setting has its default."""
     root = root or project_root()
     file = root / SITE_FILE
-    table = overlay(read_table(file) if file.exists() else Table(), nest(overrides or Table()))
+    table = overlay(
+        read_table(file) if file.exists() else YamlTable(), nest(overrides or YamlTable())
+    )
     settings = validate(SiteFile, table, file)
     named = table.get("experiments", [])
     return Site(
@@ -78,7 +81,7 @@ def _named_datasets(site_file: Path) -> dict[str, NamedDataset]:
         if file.exists():
             table = read_table(file)
             for name, entry in table.items():
-                if not isinstance(entry, Table) or not re.fullmatch(r"\w[\w.-]*", name):
+                if not isinstance(entry, YamlTable) or not re.fullmatch(r"\w[\w.-]*", name):
                     raise UsageError(
                         f"{table.origins[name]}: {name}: expected a plain name, and under it "
                         "`url`, `format` and `sha256`"
@@ -121,5 +124,4 @@ def _in(folder: Path) -> list[Path]:
 
 def _short(path: Path) -> Path:
     """The path as messages should show it."""
-    path = absolute(path)
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    return shown(absolute(path))

@@ -9,13 +9,16 @@ from infersweep.config.cluster import Cluster
 from infersweep.config.experiment import PointSettings
 from infersweep.config.server import Server
 from infersweep.errors import SettingError
+from infersweep.launch.causes import SHARED_ERRORS, KnownError
 from infersweep.launch.endpoint import Endpoint, OfflineEngine
+from infersweep.launch.metric_names import MetricNames
 from infersweep.launch.process import Allocation, Process
+from infersweep.launch.weights import HubModel
 
 
 @dataclass(frozen=True)
 class Needs:
-    """What to ask a scheduler for."""
+    """The resources to ask a scheduler for."""
 
     nodes: int = 1
     gpus_per_node: int = 0  # on the fullest node
@@ -24,13 +27,14 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Setting:
-    """Where a launch happens. A dry run fills it with placeholders."""
+class LaunchContext:
+    """The machines, folders and ports of a launch. A dry run fills in placeholders."""
 
     allocation: Allocation
     folder: Path  # the launch's own, seen by every node: logs and generated files
     scratch: Path  # likewise, but removed when the launch ends: caches and discovery files
     free_ports: Callable[[int], Sequence[int]]  # gives that many, all different
+    is_free: Callable[[int], bool] = lambda _: True
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,7 @@ class Deployment:
     ports: tuple[int, ...] = ()  # on the first node; each must be free beforehand
     outside_metrics_urls: Mapping[str, str] = field(default_factory=dict)  # of what we don't start
     fatal_lines: tuple[FatalLine, ...] = ()
+    known_errors: tuple[KnownError, ...] = SHARED_ERRORS
     answers_lone_request: bool = True  # False: it waits for a batch, so the probes alone decide
 
     @property
@@ -70,14 +75,32 @@ class Deployment:
 
 
 class Engine:
-    """One file per engine subclasses this; `engines.ENGINES` lists them."""
+    """An engine subclasses this in `engines/NAME.py`, as `Name`; `EngineName` lists the names."""
 
     # Of the `server` keys that only some engines take, those that this one does.
     keys: ClassVar[frozenset[str]] = frozenset()
+    # By `load.endpoint`: the APIs that it lacks, and those on which it drops `ignore_eos`.
+    lacks_apis: ClassVar[tuple[str, ...]] = ()
+    stops_early_on: ClassVar[tuple[str, ...]] = ()
     managed_flags: ClassVar[Mapping[str, str]] = {}  # flag -> what to do instead
     program: ClassVar[str | None] = None  # the executable that its runtime must have
     package: ClassVar[str | None] = None  # the Python distribution that gives its version
+    # Text in a starting server's log that bears on its figures -> what its points then say.
+    caveats: ClassVar[Mapping[str, str]] = {}
     version_argv: ClassVar[tuple[str, ...] | None] = None  # prints it, where no package does
+    metric_names: ClassVar[MetricNames | None] = None
+    known_errors: ClassVar[tuple[KnownError, ...]] = ()  # in its logs and its refusals
+    starts_server: ClassVar[bool] = True  # False: the server outlives its launches
+    model_is_only_a_name: ClassVar[bool] = False  # which need not be one on the hub
+    uses_this_machine: ClassVar[bool] = True  # False: no GPU or software here bears on its figures
+    may_use_unstated_gpus: ClassVar[bool] = False  # so GPUs are watched even if `needs` has none
+    always_has_router: ClassVar[bool] = False  # even before one worker
+    router_reads_config: ClassVar[bool] = False
+    # The flag that picks its router's policy, its default, and a policy that spreads load evenly.
+    router_policy: ClassVar[tuple[str, str, str] | None] = None
+    counts_transfers_as_cached: ClassVar[bool] = False  # in the usage from a decode worker
+    runs_offline: ClassVar[bool] = False  # it has `describe_offline`
+    counts_iterations: ClassVar[bool] = False  # it starts and stops nsys by a profiler's `ranges`
 
     def check(self, settings: PointSettings) -> None:
         """Raises SettingError for what this engine can't do. Probes no hardware."""
@@ -85,14 +108,22 @@ class Engine:
     def needs(self, server: Server, cluster: Cluster) -> Needs:
         return Needs()
 
-    def describe(self, settings: PointSettings, where: Setting) -> Deployment:
+    def describe(self, settings: PointSettings, where: LaunchContext) -> Deployment:
         raise NotImplementedError
 
-    def describe_offline(self, settings: PointSettings, where: Setting) -> OfflineEngine:
+    def describe_offline(self, settings: PointSettings, where: LaunchContext) -> OfflineEngine:
         raise SettingError("load.client", f"`offline` can't run {settings.server.engine}")
 
     def launch_key(self, settings: PointSettings) -> object:
-        """What else, beside `server`, points must share to share a launch; JSON-like."""
+        """A JSON-like value that points must share, beside `server`, to share a launch."""
+        return None
+
+    def hub_models(self, server: Server) -> list[HubModel]:
+        """What to download before the server starts."""
+        return []
+
+    def worker_package(self, server: Server) -> str | None:
+        """The Python distribution of another engine that does this one's work."""
         return None
 
     def is_simulated(self, server: Server) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def cache_variables() -> dict[str, str]:
-    """Those that point the libraries at this cache from anywhere, a container included."""
+    """The variables that point the libraries at this cache from anywhere, even a container."""
     env = os.environ
     home = env.get("HF_HOME") or f"{env.get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
     folders = {"HF_HOME": home}

@@ -10,7 +10,7 @@ _LOWEST = 20_000
 
 
 def is_free(port: int) -> bool:
-    """Whether a server could bind it on any of this machine's addresses. Sends nothing."""
+    """Whether a server could bind the port on any of this machine's addresses. Sends nothing."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # TIME_WAIT is no occupant
         try:

@@ -4,9 +4,7 @@ import signal
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
-
-Scheduler = Literal["local", "slurm", "ray"]
+from typing import Protocol
 
 
 @dataclass(frozen=True)
@@ -20,7 +18,7 @@ class Node:
 class Allocation:
     """The machines that a block holds. The block itself runs on the first."""
 
-    scheduler: Scheduler = "local"
+    scheduler: str = "local"  # its name in `SCHEDULERS`
     nodes: tuple[Node, ...] = (Node("localhost", "127.0.0.1"),)
     job: str | None = None
     binds_cpus: bool = False  # Slurm may pin a step's tasks, unless it is told not to
@@ -49,6 +47,7 @@ class Process:
     stop_signal: signal.Signals = signal.SIGTERM
     stop_grace_s: float = 15
     metrics_url: str | None = None
+    has_partial_gauges: bool = False  # they leave out a part of what it serves
 
 
 class Handle(Protocol):
@@ -81,7 +80,7 @@ class Session(Protocol):
         """Appends its output to `log`, without secrets. Raises MeasurementError."""
 
     def output(self, argv: tuple[str, ...], timeout_s: float = 60) -> str | None:
-        """What a short command prints on the first node, or None if it fails or is missing."""
+        """The output of a short command on the first node, or None if it fails or is missing."""
 
 
 # Called at least five times a second while waiting. It raises MeasurementError once the point's

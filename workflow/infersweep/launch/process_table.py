@@ -44,3 +44,12 @@ def _descendants(roots: set[int]) -> list[int]:
     for pid in found:
         found.extend(children.pop(pid, []))
     return found
+
+
+def still_running(pid: int, started: float) -> psutil.Process | None:
+    """The process that began at this time, unless it has ended or its number is another's now."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        if abs(process.create_time() - started) < 2 and process.status() != psutil.STATUS_ZOMBIE:
+            return process
+    return None

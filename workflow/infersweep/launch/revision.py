@@ -1,6 +1,7 @@
 """Which version of a model, and of the user's repository, a point was measured with."""
 
 import hashlib
+import os
 import re
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -49,18 +50,23 @@ def git_state(folder: Path, ignore: Sequence[Path] = ()) -> tuple[str | None, bo
     return commit, None if changes is None else bool(changes)
 
 
-def _git(folder: Path, *arguments: str) -> str | None:
+def git(folder: Path, *arguments: str, timeout_s: float | None = None) -> bytes | None:
+    """What it prints; None if it fails, as outside a repository."""
     try:
         return subprocess.run(
             ["git", "--no-optional-locks", "-C", str(folder), *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            errors="surrogateescape",
-            timeout=60,
+            timeout=timeout_s,
             check=True,
         ).stdout
     except (OSError, subprocess.SubprocessError):
         return None
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    printed = git(folder, *arguments, timeout_s=60)
+    return None if printed is None else os.fsdecode(printed)
 
 
 def _cached_commit(name: str, revision: str) -> str | None:
@@ -89,7 +95,7 @@ def _model_files(folder: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _pieces(file: Path, size: int) -> Iterator[bytes]:
-    """All of a small file; of weights, which training changes throughout, evenly spread parts."""
+    """A small file is read whole; weights, which training changes throughout, are sampled."""
     with file.open("rb", buffering=0) as content:
         if size <= _WHOLE_UP_TO_BYTES:
             yield content.read()

@@ -1,15 +1,29 @@
 """What a client is given, and what it must do."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from infersweep.config.load import Load
 from infersweep.launch.endpoint import Endpoint, OfflineEngine
 from infersweep.launch.process import Checkpoint, Process, Session
-from infersweep.load.measurement import Measurement
+from infersweep.model.findings import Finding
+from infersweep.model.measurement import Metrics, RanCommand, Requests
+from infersweep.model.settings import WorkloadFacts
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Lookout:
+    """May end a load early. The requests in flight then finish. A client may ignore it."""
+
+    counts: list[int]  # it is shown the first so many requests, once they have all ended
+    says_stop: "Callable[[pa.Table], bool]"
 
 
 @dataclass(frozen=True)
@@ -27,6 +41,27 @@ class LoadJob:
     window: Callable[[], AbstractContextManager[object]] = nullcontext
     checkpoint: Checkpoint = lambda: None
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
+    lookout: Lookout | None = None
+
+
+@dataclass
+class Measurement:
+    """What a client returns."""
+
+    requests: Requests
+    metrics: Metrics
+    findings: list[Finding] = field(default_factory=list)  # those that no samples would show
+    workload: WorkloadFacts = field(default_factory=WorkloadFacts)
+    commands: list[RanCommand] = field(default_factory=list)
+    client_version: str | None = None
+
+
+@dataclass
+class ServerHistory:
+    """What one model of one launch has been sent."""
+
+    prompts: set[bytes] = field(default_factory=set)  # since its cache was last emptied
+    is_warm: bool = False
 
 
 class Client:
@@ -37,6 +72,10 @@ class Client:
 
     runs_as_process: ClassVar[bool] = False  # it needs `LoadJob.session`
     program: ClassVar[str | None] = None  # the executable that its runtime must have
+
+    def __init__(self) -> None:
+        # By `load.model`, since each model has its own cache.
+        self.histories: dict[str | None, ServerHistory] = defaultdict(ServerHistory)
 
     def check(self, load: Load) -> None:
         """Raises SettingError for a setting that it can't honour. Reads no file."""
@@ -52,7 +91,7 @@ class Client:
         return []
 
     def run(self, job: LoadJob) -> Measurement:
-        """Warms up, measures and writes the samples.
+        """Measures a point. A client of a server leaves all but the sending to `PointProtocol`.
 
         Raises MeasurementError if the client crashes or no request succeeds.
         """

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
-from urllib.parse import urlsplit
 
 from rich.console import Console
 
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     import httpx
 
 RETRY_PAUSES_S = (1.0, 2.0, 4.0, 8.0)  # between tries that bring nothing new
+_HUB = "https://huggingface.co"
 _TIMEOUT_S = 60
 _LINE_EVERY_S = 10
 
@@ -93,6 +93,8 @@ def _download(dataset: Dataset, url: str, console: Console) -> None:
 def _transfer(dataset: Dataset, url: str, file: BinaryIO, show: ShowProgress) -> None:
     import httpx
 
+    if _is_hub(url):
+        url = _hub() + url.removeprefix(_HUB)
     furthest, pauses = file.tell(), iter(RETRY_PAUSES_S)
     while not dataset.bytes or file.tell() != dataset.bytes:
         try:
@@ -124,7 +126,11 @@ def _receive(dataset: Dataset, reply: "httpx.Response", file: BinaryIO, show: Sh
         raise _BreakError(f"it answered {status}")
     if status not in (200, 206):
         gated = status in (401, 403) and _is_hub(dataset.url or "")
-        hint = "; if it is gated, accept its terms and set HF_TOKEN" if gated else ""
+        hint = (
+            "; if it is gated, accept its terms and set HF_TOKEN, or run `hf auth login`"
+            if gated
+            else ""
+        )
         raise _failure(dataset, f"it answered {status}{hint}")
 
     span = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", reply.headers.get("Content-Range", ""))
@@ -160,14 +166,19 @@ def _headers(url: str, have: int) -> dict[str, str]:
     headers = {"Accept-Encoding": "identity"}
     if have:
         headers["Range"] = f"bytes={have}-"
-    if _is_hub(url) and (token := os.environ.get("HF_TOKEN", "").strip()):
+    from huggingface_hub import get_token
+
+    if url.startswith(f"{_hub()}/") and (token := get_token()):
         headers["Authorization"] = f"Bearer {token}"
     return headers
 
 
+def _hub() -> str:
+    return (os.environ.get("HF_ENDPOINT") or _HUB).rstrip("/")
+
+
 def _is_hub(url: str) -> bool:
-    parts = urlsplit(url)
-    return parts.scheme == "https" and parts.hostname == "huggingface.co"
+    return url.startswith(f"{_HUB}/")
 
 
 def _check_space(dataset: Dataset, needed: int) -> None:

@@ -1,17 +1,20 @@
 """Groups targets into launches, and launches into blocks."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
 
+from infersweep.config.base import Affects, keys_affecting
 from infersweep.config.experiment import PointSettings
+from infersweep.config.load import Load
+from infersweep.engines import ENGINES
 from infersweep.launch.deployment import Needs
-from infersweep.launch.engines import ENGINES
-from infersweep.launch.observers import wraps_server
-from infersweep.plan.targets import Target
-
-_CLIENT_KEYS = ("client", "runtime", "script", "args", "env", "cpus")
+from infersweep.observers import wraps_server
+from infersweep.plan.identity import digest
+from infersweep.plan.targets import Experiment, Target
+from infersweep.schedulers import LOCAL
+from infersweep.schedulers.scheduler import Scheduler
 
 
 @dataclass(frozen=True)
@@ -20,10 +23,19 @@ class Block:
 
     experiment: str
     launches: tuple[tuple[Target, ...], ...]
+    is_checkup: bool = False  # it checks its machines for its targets, and measures nothing
+    # A tuning's block chooses among its launches as it goes, with an eye on the whole experiment.
+    tuned: Experiment | None = None
+    stage: int = 0  # it waits for its experiment's blocks of lower stages
 
     @property
     def targets(self) -> list[Target]:
         return [target for launch in self.launches for target in launch]
+
+    @property
+    def promised(self) -> list[Target]:
+        """The targets that it is sure to take up."""
+        return [] if self.tuned else self.targets
 
     @property
     def settings(self) -> PointSettings:
@@ -34,12 +46,15 @@ class Block:
     def needs(self) -> Needs:
         """Enough for its largest server."""
         each = [needs_of(launch[0].settings) for launch in self.launches]
-        return Needs(
+        largest = Needs(
             nodes=max(needs.nodes for needs in each),
             gpus_per_node=max(needs.gpus_per_node for needs in each),
             gpus=max(needs.gpus for needs in each),
             takes_gpus_from_ray=any(needs.takes_gpus_from_ray for needs in each),
         )
+        if self.is_checkup and largest.nodes > 2:  # two show whether nodes reach each other
+            return replace(largest, nodes=2, gpus=2 * largest.gpus_per_node)
+        return largest
 
 
 def needs_of(settings: PointSettings) -> Needs:
@@ -47,7 +62,10 @@ def needs_of(settings: PointSettings) -> Needs:
 
 
 def blocks_of(
-    experiment: str, variants: tuple[str, ...], targets: Iterable[Target], scheduler: str = "local"
+    experiment: str,
+    variants: tuple[str, ...],
+    targets: Iterable[Target],
+    scheduler: Scheduler = LOCAL,
 ) -> list[Block]:
     """Launches share a block when they measure one scenario and repeat on the same machines."""
     launches: dict[Any, list[Target]] = {}
@@ -59,7 +77,7 @@ def blocks_of(
             leader[key] = key = leader[leader[key]]
         return key
 
-    for target in sorted(targets, key=lambda target: target.shelf == "accuracy"):
+    for target in sorted(targets, key=lambda target: target.category == "accuracy"):
         machines = _machines(target.settings, scheduler)
         key = (machines, *_launch_key(target))
         launches.setdefault(key, []).append(target)
@@ -67,7 +85,7 @@ def blocks_of(
         scenario = (machines, target.repeat, tuple(target.labels.items()))
         leader[root(key)] = root(first_in_scenario.setdefault(scenario, key))
         # A cluster runs blocks side by side, and they would all load the one server.
-        if scheduler != "local" and (url := target.settings.server.url):
+        if not scheduler.is_local and (url := target.settings.server.url):
             leader[root(key)] = root(first_in_scenario.setdefault(urlsplit(url).netloc, key))
     grouped: dict[Any, list[tuple[Target, ...]]] = {}
     for key, launch in launches.items():
@@ -84,23 +102,26 @@ def _turn(target: Target, variants: tuple[str, ...]) -> tuple[int, int]:
     return target.repeat, variants.index(target.variant) * (1 if target.repeat % 2 else -1)
 
 
-def _machines(settings: PointSettings, scheduler: str) -> Any:
-    cluster = (settings.hardware, settings.cluster.gpus_per_node, settings.cluster.subnet)
-    if scheduler == "ray":
-        return (*cluster, settings.ray.address, needs_of(settings).takes_gpus_from_ray)
-    return (*cluster, settings.slurm) if scheduler == "slurm" else cluster
+def _machines(settings: PointSettings, scheduler: Scheduler) -> Any:
+    return settings.hardware, settings.cluster, scheduler.job_key(settings, needs_of(settings))
+
+
+def server_key(target: Target) -> str:
+    """The same for all of a variant's points that one server could measure."""
+    variant, server_id, _, own, _ = _launch_key(target)
+    return digest([variant, server_id, own])
 
 
 def _launch_key(target: Target) -> Any:
     settings = target.settings
     alone = (
         settings.server.restart == "point"
-        or settings.load.client == "offline"
+        or settings.load.is_offline
         or wraps_server(settings.observe.profilers)
     )
     own = ENGINES[settings.server.engine].launch_key(settings)
     # Clients get the same prompts, so on one server the second would find them in the cache.
-    client = [getattr(settings.load, key) for key in _CLIENT_KEYS]
+    client = [getattr(settings.load, key) for key in keys_affecting(Load, Affects.LAUNCH)]
     return (
         target.variant,
         target.server_id,

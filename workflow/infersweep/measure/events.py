@@ -14,14 +14,47 @@ from infersweep.disk import write_atomically
 from infersweep.plan.identity import digest
 from infersweep.plan.targets import Target
 
-Kind = Literal["note", "launching", "measuring", "measured", "failed", "skipped", "kept", "ended"]
+EventKind = Literal[
+    "note",
+    "queued",  # the driver says so, with what holds the block back from being submitted
+    "began",
+    "launching",
+    "measuring",
+    "measured",
+    "failed",
+    "skipped",
+    "kept",
+    "checked",  # by `doctor --submit`
+    "stopped",  # the job has gone, with work left
+    "ended",
+]
+Event = dict[str, Any]
+
+
+def events_file(run_folder: Path, block: str) -> Path:
+    return run_folder / "events" / f"{block}.jsonl"
+
+
+def read_events(path: Path, offset: int = 0) -> tuple[list[Event], int]:
+    """The whole lines from `offset` on, and where they end."""
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            whole, newline, _ = file.read().rpartition(b"\n")
+    except FileNotFoundError:
+        return [], offset
+    events = []
+    for line in whole.splitlines():
+        with suppress(ValueError):  # cut short by a kill or a full disk
+            events.append(json.loads(line))
+    return events, offset + len(whole + newline)
 
 
 class EventLog:
     def __init__(self, run_folder: Path, block: str) -> None:
-        self.path = run_folder / "events" / f"{block}.jsonl"
+        self.path = events_file(run_folder, block)
 
-    def tell(self, kind: Kind, text: str = "", **details: Any) -> None:
+    def tell(self, kind: EventKind, text: str = "", **details: Any) -> None:
         line = json.dumps({"kind": kind, "text": text, "at": time.time(), **details})
         with suppress(OSError), self.path.open("a") as file:  # progress is not worth a point
             file.write(line + "\n")
@@ -33,21 +66,16 @@ class EventReader:
         self.offsets: dict[str, int] = {}
         self.ended: set[str] = set()
 
-    def news(self) -> Iterator[tuple[str, dict[str, Any]]]:
+    def news(self) -> Iterator[tuple[str, Event]]:
         """Each event that hasn't been read yet, with its block."""
         for path in sorted(self.folder.glob("*.jsonl")):
             if (block := path.stem) in self.ended:
                 continue
-            with path.open("rb") as file:
-                file.seek(self.offsets.get(block, 0))
-                whole = file.read().rpartition(b"\n")
-            self.offsets[block] = self.offsets.get(block, 0) + len(whole[0] + whole[1])
-            for line in whole[0].splitlines():
-                with suppress(ValueError):  # cut short by a kill or a full disk
-                    event = json.loads(line)
-                    if event["kind"] == "ended":
-                        self.ended.add(block)
-                    yield block, event
+            events, self.offsets[block] = read_events(path, self.offsets.get(block, 0))
+            for event in events:
+                if event["kind"] == "ended":
+                    self.ended.add(block)
+                yield block, event
 
 
 class Streaks:

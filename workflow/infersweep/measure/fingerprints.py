@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 
 from infersweep.config.server import Server
-from infersweep.launch.engines import ENGINES
-from infersweep.launch.machine import describe_machine
+from infersweep.engines import ENGINES
 from infersweep.launch.process import Session
 from infersweep.launch.revision import model_revision
-from infersweep.launch.runtimes import installed_version, local_image_digest
+from infersweep.model.records import Fingerprint
+from infersweep.observers.machine import describe_machine
 from infersweep.plan.targets import Target
-from infersweep.store.record import Fingerprint
+from infersweep.runtimes import installed_version, local_image_digest
 
 _PRINT_VERSION = "import sys, importlib.metadata as m; print(m.version(sys.argv[1]))"
 
@@ -17,13 +17,15 @@ _PRINT_VERSION = "import sys, importlib.metadata as m; print(m.version(sys.argv[
 def fingerprints_here(targets: Iterable[Target]) -> dict[str, Fingerprint]:
     """By server id: what this machine can tell without starting anything."""
     servers = {target.server_id: target.settings.server for target in targets}
-    runtimes: dict[str, tuple[str | None, str | None]] = {}
+    runtimes: dict[str, tuple[str | None, str | None, str | None]] = {}
     found = {}
     for server_id, server in servers.items():
         if not uses_this_machine(server):
             continue
-        if (key := repr((server.runtime, server.engine, _search_paths(server)))) not in runtimes:
-            runtimes[key] = _installed(server), local_image_digest(server.runtime)
+        packages = _packages(server)
+        if (key := repr((server.runtime, packages, _search_paths(server)))) not in runtimes:
+            version, workers = (_installed(server, package) for package in packages)
+            runtimes[key] = version, workers, local_image_digest(server.runtime)
         found[server_id] = _fingerprint(server, *runtimes[key])
     return found
 
@@ -32,26 +34,34 @@ def fingerprint_at_launch(server: Server, session: Session) -> Fingerprint:
     if not uses_this_machine(server):
         return Fingerprint()
     engine = ENGINES[server.engine]
-    version, paths = _installed(server), _search_paths(server)
+    paths = _search_paths(server)
     prefix = ("env", *paths) if paths else ()
-    if not version and engine.package:
-        probe = (*prefix, "python3", "-c", _PRINT_VERSION, engine.package)
-        version = _last_line(session.output(probe))
+
+    def version_of(package: str | None) -> str | None:
+        if not package:
+            return None
+        probe = (*prefix, "python3", "-c", _PRINT_VERSION, package)
+        return _installed(server, package) or _last_line(session.output(probe))
+
+    version, workers = map(version_of, _packages(server))
     if not version and engine.version_argv:
         lines = (session.output((*prefix, *engine.version_argv)) or "").splitlines()
         version = next(
             (line.partition(":")[2].strip() for line in lines if "version:" in line), None
         )
-    return _fingerprint(server, version, session.image_digest)
+    return _fingerprint(server, version, workers, session.image_digest)
 
 
 def uses_this_machine(server: Server) -> bool:
-    """Nothing of this machine bears on a simulated server, or on one that runs elsewhere."""
-    return server.engine not in ("sim", "external")
+    return ENGINES[server.engine].uses_this_machine
 
 
-def _installed(server: Server) -> str | None:
-    package = ENGINES[server.engine].package
+def _packages(server: Server) -> tuple[str | None, str | None]:
+    engine = ENGINES[server.engine]
+    return engine.package, engine.worker_package(server)
+
+
+def _installed(server: Server, package: str | None) -> str | None:
     if package and not _search_paths(server):
         return installed_version(server.runtime, package)
     return None
@@ -62,7 +72,9 @@ def _search_paths(server: Server) -> list[str]:
     return [f"{name}={server.env[name]}" for name in ("PATH", "PYTHONPATH") if server.env.get(name)]
 
 
-def _fingerprint(server: Server, version: str | None, image_digest: str | None) -> Fingerprint:
+def _fingerprint(
+    server: Server, version: str | None, worker_version: str | None, image_digest: str | None
+) -> Fingerprint:
     revision = server.args.get("revision") or server.config.get("revision")
     # With a cache of its own, a hub model's revision in ours says nothing.
     has_own_cache = not server.env.keys().isdisjoint({"HF_HOME", "HF_HUB_CACHE"})
@@ -72,6 +84,7 @@ def _fingerprint(server: Server, version: str | None, image_digest: str | None) 
     gpus = describe_machine().gpus
     return Fingerprint(
         engine_version=version,
+        worker_version=worker_version,
         image_digest=image_digest,
         model_revision=model and model_revision(model, revision and str(revision)),
         gpus=list(gpus) if gpus else None,

@@ -9,12 +9,14 @@ from rich.console import Console
 from infersweep import __version__
 from infersweep.analysis.gates import failed_gates
 from infersweep.disk import file_sha256, write_atomically
-from infersweep.measure.locks import WORK_FOLDER
-from infersweep.pipeline.terminal import counted
+from infersweep.pipeline.tuning import write_tuning
 from infersweep.plan.identity import digest
-from infersweep.plan.targets import Experiment
+from infersweep.plan.targets import BENCH, Experiment
+from infersweep.store.judgements import audit_version
 from infersweep.store.listing import LISTING_FILE, listing_of
+from infersweep.store.locks import WORK_FOLDER
 from infersweep.store.results import Results
+from infersweep.terminal import counted
 
 
 def templates_in(root: Path) -> Path | None:
@@ -35,7 +37,10 @@ def write_reports(
     """Renders only if something that the reports show has changed."""
     from infersweep.report.render import render
 
-    listing = listing_of(experiment).model_dump_json(exclude_none=True) if experiment else ""
+    if experiment:
+        write_tuning(results)
+    listed = experiment and (results.listing if results.tuning else listing_of(experiment))
+    listing = listed.model_dump_json(exclude_none=True, by_alias=True) if listed else ""
     report = results.folder.path / "report.html"
     stamp_file = results.folder.path.parent / WORK_FOLDER / "rendered" / results.name
     inputs = _inputs(listing, results, templates)
@@ -54,8 +59,23 @@ def _inputs(listing: str, results: Results, templates: Path | None) -> str:
         (entry.status, entry.stale, (r := entry.record or entry.failure) and r.provenance.ended_at)
         for entry in results.entries
     ]
+    # Samples that come or go change how a point is judged.
+    judged = [
+        len(p.judgement.findings) + len(p.judgement.values) for p in results.points if p.judgement
+    ]
     files = sorted(path for path in templates.rglob("*") if path.is_file()) if templates else []
-    return digest([__version__, listing, states, [file_sha256(file) for file in files]])
+    return digest(
+        [
+            __version__,
+            audit_version(),
+            listing,
+            results.tuning and results.tuning.model_dump_json(),
+            states,
+            judged,
+            sorted(results.folder.names()),  # the history shows points of other runs too
+            [file_sha256(file) for file in files],
+        ]
+    )
 
 
 def _stamp(inputs: str, results: Results) -> str:
@@ -75,10 +95,32 @@ def print_warnings(results: Results, console: Console) -> None:
             style="yellow",
         )
     if invalid := sum(entry.status == "invalid" for entry in entries):
+        remedy = "`infersweep status` gives the causes; "
+        remedy += "`infersweep run --redo invalid` measures again."
+        if results.name == BENCH:
+            remedy = "Mend the cause, and run `infersweep bench` again."
         console.print(
-            f"{results.name}: {counted(invalid, 'INVALID point')}, which win no comparison. "
-            "`infersweep status` gives the causes; `infersweep run --redo invalid` measures again.",
+            f"{results.name}: {counted(invalid, 'INVALID point')}, left out of every comparison. "
+            + remedy,
             style="bold yellow",
+        )
+
+
+def print_age(results: Results, run_id: str, console: Console) -> None:
+    """Nothing tells us when a server that we didn't start has changed, or has gone."""
+    times = sorted(
+        record.provenance.ended_at
+        for entry in results.entries
+        if (record := entry.record) and record.provenance.ended_at
+        if record.settings.get("server", {}).get("engine") == "external"
+        if not (record.provenance.block or "").startswith(run_id)
+    )
+    if times:
+        when = " to ".join(dict.fromkeys(at[:16].replace("T", " ") for at in (times[0], times[-1])))
+        console.print(
+            f"{results.name}: {counted(len(times), 'result')} measured earlier ({when} UTC), on "
+            "an external server that may have changed since. Add `--redo all` to measure again.",
+            style="yellow",
         )
 
 
@@ -86,7 +128,3 @@ def gate_fails(results: Results, console: Console) -> bool:
     for reason in (reasons := failed_gates(results)):
         console.print(f"{results.name}: gate failed: {reason}", style="bold red")
     return bool(reasons)
-
-
-def shown(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -7,25 +7,27 @@ from io import StringIO
 
 from infersweep.config.document import read_table
 from infersweep.errors import ExitCode, UsageError
-from infersweep.launch.process import Scheduler
-from infersweep.pipeline.closing import shown
 from infersweep.pipeline.project import profile_file, shipped
 from infersweep.pipeline.run import Run
-from infersweep.pipeline.terminal import plain_console
+from infersweep.schedulers import LOCAL, scheduler_of_executor
+from infersweep.schedulers.scheduler import Scheduler
+from infersweep.startup import load_numpy_without_threads, put_off
+from infersweep.terminal import plain_console, shown
 
 DETACHED_LOG = "detached.log"
 
 
 def scheduler_of(profile: str) -> Scheduler:
     file = profile_file(profile)
-    executor = read_table(file).get("executor", "local")
-    for scheduler in ("local", "slurm", "ray"):
-        if executor == scheduler:
-            return scheduler
-    raise UsageError(f"{file}: the executor {executor} is not supported; use local, slurm or ray")
+    executor = read_table(file).get("executor", LOCAL.name)
+    try:
+        return scheduler_of_executor(executor)
+    except UsageError as error:
+        raise UsageError(f"{file}: {error}") from None
 
 
 def drive(run: Run, profile: str, *, detach: bool = False) -> int:
+    load_numpy_without_threads()
     run.ledger.take()
     # Mistakes are better told before leaving, but an earlier run's jobs may take hours.
     if detach and run.ledger.active_jobs():
@@ -40,7 +42,8 @@ def drive(run: Run, profile: str, *, detach: bool = False) -> int:
 
 
 def _snakemake(run: Run, profile: str) -> int:
-    from snakemake.cli import args_to_api, parse_args
+    with put_off("pandas"):  # the Slurm plugin imports it for a report that is seldom asked for
+        from snakemake.cli import args_to_api, parse_args
 
     from infersweep.pipeline.snakemake_log import hush
     from infersweep.pipeline.workflow import Pipeline

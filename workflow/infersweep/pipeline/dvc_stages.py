@@ -16,17 +16,19 @@ from infersweep.disk import write_atomically
 from infersweep.errors import ExitCode, UsageError
 from infersweep.pipeline import closing, preflight
 from infersweep.pipeline.driver import drive, scheduler_of
+from infersweep.pipeline.options import RunOptions
 from infersweep.pipeline.planning import plan
-from infersweep.pipeline.request import Request
 from infersweep.pipeline.run import Run
 from infersweep.pipeline.selection import Work, current_results, select
-from infersweep.pipeline.terminal import counted, plain_console, print_error
+from infersweep.pipeline.tuning import lacks_answer
+from infersweep.schedulers import LOCAL
+from infersweep.terminal import counted, plain_console, print_error
 
 METRICS_FOLDER = Path("metrics")
 
 
-def project_request() -> Request:
-    request = Request.from_command_line(None, None)
+def project_request() -> RunOptions:
+    request = RunOptions.from_command_line(None, None)
     outs = value_at(read_table(Path("dvc.yaml")), "stages.measure.outs")
     tracked = [name for out in outs for name in (out if isinstance(out, dict) else [out])]
     if request.results.resolve() not in [Path(name).resolve() for name in tracked]:
@@ -37,22 +39,24 @@ def project_request() -> Request:
     return request
 
 
-def datasets(request: Request) -> int:
-    work = select(plan(request).experiments, request, "local")
+def datasets(request: RunOptions) -> int:
+    work = select(plan(request).experiments, request, LOCAL)
     _refuse_unpulled_results(work, request.results)
-    request.site.catalog.folder.mkdir(exist_ok=True)
-    if not (
-        note := request.site.catalog.folder / "README"
-    ).exists():  # DVC warns of an empty folder
-        note.write_text("Named datasets are fetched into this folder.\n")
+    make_datasets_folder(request)
     preflight.fetch_datasets(work, plain_console(stderr=True))
     return ExitCode.OK
+
+
+def make_datasets_folder(request: RunOptions) -> None:
+    """DVC refuses a missing folder, and warns of an empty one."""
+    if not (note := request.site.catalog.folder / "README").exists():
+        write_atomically(note, "Named datasets are fetched into this folder.\n")
 
 
 def _refuse_unpulled_results(work: list[Work], results: Path) -> None:
     """A point that looks missing may only be waiting for `dvc pull` or `dvc checkout`."""
     missing = {
-        f"{each.experiment.name}/{target.shelf}/{target.name}.json"
+        f"{each.experiment.name}/{target.category}/{target.name}.json"
         for each in work
         for target in each.targets
         if not each.results.folder.run(target.name).exists()  # else it was deleted on purpose
@@ -74,7 +78,7 @@ def _refuse_unpulled_results(work: list[Work], results: Path) -> None:
                 )
 
 
-def measure(request: Request) -> int:
+def measure(request: RunOptions) -> int:
     run = Run(request, scheduler_of(request.site.profile))
     try:
         drive(run, request.site.profile)
@@ -84,7 +88,7 @@ def measure(request: Request) -> int:
     return ExitCode.OK if run.finished else ExitCode.POINT_FAILED
 
 
-def metrics(request: Request) -> int:
+def metrics(request: RunOptions) -> int:
     """Gathers each experiment's figures into two small files, which git tracks."""
     headline, rows = {}, []
     experiments = plan(request).experiments
@@ -107,12 +111,15 @@ def metrics(request: Request) -> int:
     return ExitCode.OK
 
 
-def check(request: Request) -> int:
+def check(request: RunOptions) -> int:
     planned, console = plan(request), plain_console()
     every = [current_results(experiment, request) for experiment in planned.experiments]
     gated = [closing.gate_fails(results, console) for results in every]
     if planned.passed_over:
         raise UsageError("\n".join(planned.passed_over))
+    if unanswered := [results.name for results in every if lacks_answer(results)]:
+        print_error(f"the tuning of {unanswered[0]} has no answer; `infersweep status` says why")
+        return ExitCode.POINT_FAILED
     if lacking := sum(entry.record is None for results in every for entry in results.entries):
         print_error(
             f"{counted(lacking, 'point')} failed; `infersweep status` gives the causes. The others "
@@ -122,6 +129,6 @@ def check(request: Request) -> int:
     return ExitCode.GATE_FAILED if any(gated) else ExitCode.OK
 
 
-STAGES: dict[str, Callable[[Request], int]] = {
+STAGES: dict[str, Callable[[RunOptions], int]] = {
     stage.__name__: stage for stage in (datasets, measure, metrics, check)
 }

@@ -7,7 +7,7 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,10 @@ import psutil
 
 from infersweep.disk import write_atomically
 from infersweep.errors import UsageError
-from infersweep.measure.locks import WORK_FOLDER, blocks_lock, lock
-from infersweep.pipeline import ray, slurm
-from infersweep.pipeline.jobs import ClusterJob
+from infersweep.launch.process_table import still_running
+from infersweep.schedulers import SCHEDULERS
+from infersweep.schedulers.scheduler import ClusterJob
+from infersweep.store.locks import WORK_FOLDER, blocks_lock, lock
 
 _POLL_S = 2
 _OUTAGE_PATIENCE_S = 60
@@ -28,13 +29,13 @@ class RunEntry:
     id: str
     scheduler: str
     user_id: int  # a colleague may share the folder
-    ray_addresses: list[str]
+    ray_addresses: list[str]  # of any scheduler; earlier releases stored them under this name
     blocks: dict[str, list[str]]  # block -> its targets, as EXPERIMENT/NAME
+    launches: dict[str, list[list[str]]] = field(default_factory=dict)  # the same, by NAME
+    least_s: dict[str, float] = field(default_factory=dict)  # by NAME, where the load tells it
 
     def active_jobs(self) -> list[ClusterJob]:
-        if self.scheduler == "ray":
-            return ray.active_jobs(self.id, self.ray_addresses)
-        return slurm.active_jobs(self.id, self.user_id) if self.scheduler == "slurm" else []
+        return SCHEDULERS[self.scheduler].active_jobs(self.id, self.user_id, self.ray_addresses)
 
 
 class Ledger:
@@ -72,12 +73,19 @@ class Ledger:
         """The process that holds the folder, if it runs on this machine."""
         owner = self._owner()
         if owner and owner["host"] == socket.gethostname():
-            with suppress(psutil.Error):
-                process = psutil.Process(owner["pid"])
-                is_same = abs(process.create_time() - owner["started"]) < 2
-                if is_same and process.status() != psutil.STATUS_ZOMBIE:
-                    return process
+            return still_running(owner["pid"], owner["started"])
         return None
+
+    def is_taken(self) -> bool:
+        """Whether a run has the folder, on this machine or another."""
+        owner = self._owner()
+        if not owner or owner["host"] == socket.gethostname():
+            return self.driver() is not None
+        with suppress(OSError):  # a reader may have no right to the lock
+            if (held := lock(self.work / "lock", wait=False)) is not None:
+                os.close(held)
+                return False
+        return True
 
     def end_driver(self) -> bool:
         """Whether there was one. Local blocks end with it; a cluster's are left running."""
@@ -87,11 +95,8 @@ class Ledger:
             while self.driver():
                 time.sleep(0.05)
             return True
-        owner = self._owner()
-        if owner and owner["host"] != socket.gethostname():
-            if (held := lock(self.work / "lock", wait=False)) is None:
-                raise UsageError(f"the run is driven from {owner['host']}; cancel it there")
-            os.close(held)
+        if (owner := self._owner()) and self.is_taken():
+            raise UsageError(f"the run is driven from {owner['host']}; cancel it there")
         return False
 
     def _owner(self) -> dict[str, Any] | None:
@@ -120,7 +125,7 @@ class Ledger:
 
     def cancel_jobs(self) -> list[ClusterJob]:
         jobs = self.active_jobs()
-        for name, scheduler in (("slurm", slurm), ("ray", ray)):
+        for name, scheduler in SCHEDULERS.items():
             if its := [job for job in jobs if job.scheduler == name]:
                 scheduler.cancel(its)
         return jobs

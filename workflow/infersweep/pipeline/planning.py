@@ -8,19 +8,18 @@ from infersweep.config.document import UNSET, read_table
 from infersweep.config.mistakes import Mistakes, did_you_mean, located
 from infersweep.config.overrides import value_at
 from infersweep.config.site import experiment_files
+from infersweep.engines import ENGINES, check_server
 from infersweep.errors import SettingError, UsageError
-from infersweep.foreign.convert import as_experiment
-from infersweep.launch.engines import ENGINES, check_server
-from infersweep.launch.observers import check_profilers
-from infersweep.load import accuracy
-from infersweep.load.clients import CLIENTS
 from infersweep.measure.blocks import needs_of
 from infersweep.measure.describing import tokenizer_of
-from infersweep.pipeline.dry_run import imagined_setting
-from infersweep.pipeline.request import Request
+from infersweep.measure.kinds import kind_of
+from infersweep.observers import check_profilers
+from infersweep.pipeline.options import RunOptions
+from infersweep.pipeline.tuning import check_tuning
 from infersweep.plan.expand import expand
 from infersweep.plan.identity import flatten
 from infersweep.plan.targets import Experiment, Target
+from infersweep.tools.foreign.convert import as_experiment
 
 
 @dataclass(frozen=True)
@@ -29,8 +28,18 @@ class Plan:
     # The mistakes of files that were passed over: in a folder, one bad file hides no other.
     passed_over: tuple[str, ...] = ()
 
+    def without(self, mistakes: dict[str, str], request: RunOptions) -> "Plan":
+        """Passes over more experiments, by name. Raises UsageError where `plan` would."""
+        named = {Path(name).resolve() for name in request.experiments}
+        problems = tuple(dict.fromkeys("\n".join(mistakes.values()).splitlines()))
+        bad = [each for each in self.experiments if each.name in mistakes]
+        if len(bad) == len(self.experiments) or any(e.file.resolve() in named for e in bad):
+            raise UsageError("\n".join(problems))
+        sound = tuple(each for each in self.experiments if each.name not in mistakes)
+        return Plan(sound, (*self.passed_over, *mistakes.values()))
 
-def plan(request: Request) -> Plan:
+
+def plan(request: RunOptions) -> Plan:
     if not request.experiments:
         raise UsageError(
             "name an experiment file, or list some under `experiments` in config/config.yaml; "
@@ -39,7 +48,8 @@ def plan(request: Request) -> Plan:
     named = {Path(name).resolve() for name in request.experiments}
     experiments: dict[str, Experiment] = {}
     problems, fatal = [], False
-    for file in experiment_files(request.experiments, request.site):
+    given = [Path(request.experiments[0])] * (request.table is not None)
+    for file in given or experiment_files(request.experiments, request.site):
         try:
             experiment = _read(file, request)
         except UsageError as error:
@@ -58,21 +68,27 @@ def plan(request: Request) -> Plan:
     return Plan(tuple(experiments.values()), tuple(problems))
 
 
-def _read(file: Path, request: Request) -> Experiment:
-    table = read_table(file)
+def _read(file: Path, request: RunOptions) -> Experiment:
+    table = read_table(file) if request.table is None else request.table
     table = as_experiment(table, file, request.sets) or table
     experiment = expand(table, file, request.site, request.sets, request.sweeps)
     mistakes = Mistakes()
     try:
-        check_judging(experiment.outline)
+        check_judging(experiment.options)
     except SettingError as error:
         mistakes.add(located(error, table, file))
+        if experiment.options.tune:  # the checks below look its metric up
+            mistakes.raise_any()
     for target in experiment.targets:
         if target.repeat == 1:
             try:
                 _check(target)
             except SettingError as error:
                 mistakes.add(located(error, target.written, file))
+            try:
+                check_tuning(experiment, target)
+            except SettingError as error:
+                mistakes.add(located(error, table, file))
     mistakes.raise_any()
     return experiment
 
@@ -81,22 +97,9 @@ def _check(target: Target) -> None:
     settings = target.settings
     check_server(settings)
     needs_of(settings)
-    CLIENTS[settings.load.client]().check(settings.load)
-    check_profilers(settings)
+    kind_of(target).check(target)
+    check_profilers(settings, ENGINES[settings.server.engine])
     tokenizer_of(settings)
-    if settings.accuracy:
-        accuracy.check(settings.accuracy)
-    if settings.load.client == "offline":
-        if settings.accuracy or target.search:
-            key = "accuracy" if settings.accuracy else "load.client"
-            raise SettingError(key, "`offline` starts no server to score, or to search on")
-        ENGINES[settings.server.engine].describe_offline(settings, imagined_setting(settings))
-    launch_key = ENGINES[settings.server.engine].launch_key
-    heaviest = target.probe(target.search.max).settings if target.search else settings
-    if launch_key(settings) != launch_key(heaviest) and settings.server.restart != "point":
-        raise SettingError(
-            "server.restart", "this server is set up for one load, so a search needs `point`"
-        )
     for path in settings.control.skip_by:
         if value_at(settings, path) is UNSET and path not in target.labels:
             known = [path for path, _ in flatten(settings.model_dump(mode="json"))]

@@ -11,10 +11,10 @@ from infersweep.config.overrides import from_options, value_at
 from infersweep.config.passthrough import as_text
 from infersweep.disk import write_atomically
 from infersweep.errors import UsageError
-from infersweep.measure.locks import WORK_FOLDER
-from infersweep.measure.search import INVALID_PROBE
-from infersweep.pipeline.request import Request
+from infersweep.measure.kinds.search import INVALID_PROBE
+from infersweep.pipeline.options import RunOptions
 from infersweep.plan.targets import Target
+from infersweep.store.locks import WORK_FOLDER
 from infersweep.store.results import AnyEntry, SearchEntry
 
 _WORDS = ("all", "invalid", "stale")
@@ -22,7 +22,7 @@ _SHORTEST_ID = 6
 
 
 class Redo:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: RunOptions) -> None:
         self.which = request.redo
         self.unmatched = {which for which in self.which if which not in _WORDS}
         self.file = request.results / WORK_FOLDER / "redo.json"
@@ -72,7 +72,8 @@ def _probes(target: Target, entry: AnyEntry) -> list[Target]:
 def _matches(which: str, target: Target, entry: AnyEntry) -> bool:
     if which in _WORDS:
         met_invalid_probe = entry.failure and entry.failure.kind == INVALID_PROBE
-        invalid = entry.status == "invalid" or met_invalid_probe
+        is_unsettled = isinstance(entry, SearchEntry) and entry.record and entry.record.unsettled
+        invalid = entry.status == "invalid" or met_invalid_probe or is_unsettled
         return bool({"all": True, "invalid": invalid, "stale": entry.stale}[which])
     if "=" not in which:
         by_name = which.rpartition("/")[2].removesuffix(".json") == target.name
@@ -81,6 +82,6 @@ def _matches(which: str, target: Target, entry: AnyEntry) -> bool:
     short = {label.rpartition(".")[2]: value for label, value in target.labels.items()}
     places = {**short, **target.labels, "variant": target.variant, "repeat": target.repeat}
     # A score carries the load of its server's first point, which says nothing of it.
-    in_settings = target.shelf != "accuracy" or not path.startswith("load.")
+    in_settings = target.category != "accuracy" or not path.startswith("load.")
     value = places.get(path, value_at(target.settings, path) if in_settings else UNSET)
     return value is not UNSET and as_text(identity_of(value)) == as_text(wanted)

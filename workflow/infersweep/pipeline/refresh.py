@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from infersweep.errors import UsageError
-from infersweep.measure.locks import lock_machine
+from infersweep.store.locks import lock_machine
 
 LEAST_PAUSE_S = 60.0
 _MOST_SHARE_OF_TIME = 0.05

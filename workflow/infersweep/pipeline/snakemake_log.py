@@ -5,13 +5,8 @@ from collections.abc import Callable
 
 from snakemake.logging import logger
 
-# The Slurm plugin says these for every job; leaving them to the partition is a choice here.
-_ROUTINE = (
-    "No job memory information",
-    "No wall time information",
-    "No SLURM account given",
-    "Unable to guess SLURM account",
-)
+# A run's last lines say this better.
+_ROUTINE = ("Exiting because a job execution failed", "At least one job did not complete")
 
 
 def hush(is_interrupted: Callable[[], bool]) -> None:
@@ -20,6 +15,4 @@ def hush(is_interrupted: Callable[[], bool]) -> None:
 
 
 def _is_worth_showing(record: logging.LogRecord) -> bool:
-    if record.levelno < logging.WARNING:
-        return "has been submitted with SLURM jobid" in record.getMessage()
-    return not record.getMessage().startswith(_ROUTINE)
+    return record.levelno >= logging.WARNING and not record.getMessage().startswith(_ROUTINE)

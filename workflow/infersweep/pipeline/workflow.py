@@ -1,6 +1,5 @@
 """What the Snakefile and its rules call."""
 
-import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,16 +9,18 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from infersweep.errors import ExitCode, UsageError
-from infersweep.launch.process import Scheduler
-from infersweep.pipeline import ray, slurm
+from infersweep.pipeline.options import RunOptions
 from infersweep.pipeline.project import rules_folder
-from infersweep.pipeline.request import Request
-from infersweep.pipeline.run import ORDERS, Run
+from infersweep.pipeline.run import SPECS, Run
 from infersweep.pipeline.snakemake_log import hush
-from infersweep.pipeline.terminal import print_error
+from infersweep.plan.targets import CATEGORIES
+from infersweep.schedulers import LOCAL, SCHEDULERS, scheduler_of_executor
+from infersweep.schedulers.scheduler import Scheduler
+from infersweep.schedulers.slurm import SlurmScheduler
+from infersweep.store.tuning import TUNING_FILE
+from infersweep.terminal import print_error
 
 RULES = rules_folder()
-_RESULT_SHELVES = ("points", "searches", "accuracy")
 
 
 @contextmanager
@@ -42,14 +43,22 @@ class Pipeline:
     @cached_property
     def run(self) -> Run:
         """Made when the first rule asks: only then does Snakemake know executor and targets."""
-        if self.handed_over:
-            return self.handed_over
+        run = self.handed_over or self._new_run()
+        if getattr(self.workflow.executor_plugin, "name", None) == SlurmScheduler.name:
+            from infersweep.pipeline.slurm_executor import executor_for
+
+            # Not in the profile, so that every project has it, whenever it was made.
+            self.workflow.executor_plugin.executor = executor_for(run)
+        return run
+
+    def _new_run(self) -> Run:
         with _exiting_on_mistakes():
             if self.workflow.touch:
                 raise UsageError("--touch does nothing here: modification times decide nothing")
-            request = Request.from_snakemake(self.config)
+            request = RunOptions.from_snakemake(self.config)
             run = Run(replace(request, only=self._files_asked_for()), self._scheduler())
             self._refuse_unknown_files(run)
+            self._keep_tunings_asked_for(run)
             if self.workflow.executor_plugin is None or self.workflow.dryrun:
                 run.choose_work()
             else:
@@ -57,25 +66,25 @@ class Pipeline:
                     hush(lambda: run.interrupted)
                 run.ledger.take()
                 run.open()
+                self._outdate_tunings(run)
             return run
 
     def _scheduler(self) -> Scheduler:
-        name = getattr(self.workflow.executor_plugin, "name", "local")
-        if name in ("slurm", "ray"):
-            return "slurm" if name == "slurm" else "ray"
-        if name not in ("local", "dryrun"):
-            raise UsageError(f"the executor {name} is not supported; use local, slurm or ray")
-        return "local"
+        name = getattr(self.workflow.executor_plugin, "name", LOCAL.name)
+        return LOCAL if name == "dryrun" else scheduler_of_executor(name)
 
     def _files_asked_for(self) -> frozenset[tuple[str, str]] | None:
         files = [Path(target).absolute() for target in self.workflow.dag_settings.targets]
-        if not files or any(file.parent.name not in _RESULT_SHELVES for file in files):
+        if not files or any(file.parent.name not in CATEGORIES for file in files):
             return None
         return frozenset((file.parent.parent.name, file.stem) for file in files)
 
     def _refuse_unknown_files(self, run: Run) -> None:
         planned = {
-            run.request.results.resolve() / experiment.name / target.shelf / f"{target.name}.json"
+            run.request.results.resolve()
+            / experiment.name
+            / target.category
+            / f"{target.name}.json"
             for experiment in (run.plan.experiments if run.request.only else ())
             for target in experiment.targets
         }
@@ -85,6 +94,25 @@ class Pipeline:
                     f"{file} is no target of these experiments; `infersweep run --dry-run` lists "
                     "the missing ones"
                 )
+
+    def _keep_tunings_asked_for(self, run: Run) -> None:
+        files = [Path(target).resolve() for target in self.workflow.dag_settings.targets]
+        if not files or any(file.name != TUNING_FILE for file in files):
+            return
+        results = run.request.results.resolve()
+        tuned = {results / e.name / TUNING_FILE: e for e in run.plan.experiments if e.options.tune}
+        for file in (file for file in files if file not in tuned):
+            raise UsageError(f"{file} is no target: its experiment has no `tune`, or isn't named")
+        run.plan = replace(
+            run.plan, experiments=tuple(tuned[file] for file in dict.fromkeys(files))
+        )
+
+    def _outdate_tunings(self, run: Run) -> None:
+        """Snakemake runs nothing for a target that exists. The points hold all that it says."""
+        asked = {Path(target).resolve() for target in self.workflow.dag_settings.targets}
+        for work in run.work:
+            if (file := work.results.folder.path.resolve() / TUNING_FILE) in asked:
+                file.unlink(missing_ok=True)
 
     def all_markers(self, _: Any) -> list[str]:
         return list(map(self.run.marker, self.run.blocks)) if self.plans else []
@@ -102,16 +130,27 @@ class Pipeline:
         marker = self._marker_by_target.get((experiment, wildcards.name))
         return [marker] if marker else []
 
+    def earlier_markers(self, wildcards: Any) -> list[str]:
+        """Those that a block waits for."""
+        if not (self.plans and (own := self.run.blocks[wildcards.block]).stage):
+            return []
+        return [
+            self.run.marker(number)
+            for number, block in self.run.blocks.items()
+            if block.experiment == own.experiment and block.stage < own.stage
+        ]
+
+    def tuning_markers(self, wildcards: Any) -> list[str]:
+        name = Path(wildcards.folder).name
+        return [self.run.marker(n) for n, b in self.run.blocks.items() if b.experiment == name]
+
     def command(self, wildcards: Any) -> list[str]:
-        order = ORDERS / wildcards.run / f"{wildcards.block}.json"
-        command = [sys.executable, "-m", "infersweep.measure", str(order)]
-        if not self.plans and (setup := json.loads(order.read_text())["setup"]):
-            return ["bash", "-ec", f'{setup}\nexec "$@"', "slurm.setup", *command]
-        return command
+        spec = SPECS / wildcards.run / f"{wildcards.block}.json"
+        return [sys.executable, "-m", "infersweep.measure", str(spec)]
 
     def threads(self, wildcards: Any) -> int:
         """Locally, all of them: two launches never share a machine."""
-        is_local = self.plans and self.run.scheduler == "local"
+        is_local = self.plans and self.run.scheduler.is_local
         return int(self.workflow.cores) if is_local else 1
 
     def priority(self, wildcards: Any) -> int:
@@ -119,14 +158,14 @@ class Pipeline:
         return len(self.run.blocks) - int(wildcards.block) if self.plans else 0
 
     def resources(self) -> dict[str, Callable[[Any], Any]]:
-        return {name: self._resource(name) for name in (*slurm.RESOURCES, *ray.RESOURCES)}
+        names = [name for scheduler in SCHEDULERS.values() for name in scheduler.resource_names]
+        return {name: self._resource(name) for name in names}
 
     def _resource(self, name: str) -> Callable[[Any], Any]:
         def of_block(wildcards: Any) -> Any:
             value = None
-            if self.plans and self.run.scheduler != "local":
-                scheduler = slurm if self.run.scheduler == "slurm" else ray
-                value = scheduler.resources(self.run.blocks[wildcards.block]).get(name)
+            if self.plans:
+                value = self.run.scheduler.resources(self.run.blocks[wildcards.block]).get(name)
             # Snakemake wants a number here. The plugin takes 0 for "don't ask".
             return value or 0 if name == "mem_mb" else value
 

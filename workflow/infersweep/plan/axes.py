@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from infersweep.config.document import Origin, Table
+from infersweep.config.document import Origin, YamlTable
 from infersweep.config.experiment import PointSettings
 from infersweep.config.mistakes import did_you_mean
 from infersweep.config.overrides import leaves, nest, overlap
@@ -19,11 +19,11 @@ MAX_POINTS = 100_000
 class Scenario:
     """One choice from each axis."""
 
-    layers: tuple[Table, ...] = ()
+    layers: tuple[YamlTable, ...] = ()
     labels: tuple[tuple[str, Any], ...] = ()  # see `Target.labels`, but as written
 
 
-def scenarios(sweep: Table) -> list[Scenario]:
+def scenarios(sweep: YamlTable) -> list[Scenario]:
     axes = {name: list(_rows(name, rows, sweep.origins[name])) for name, rows in sweep.items()}
     for (name, rows), (other, other_rows) in itertools.combinations(axes.items(), 2):
         refuse_overlap(paths_set(other_rows), f"the axis {other}", paths_set(rows), f"axis {name}")
@@ -61,24 +61,24 @@ def _is_path(key: str) -> bool:
 
 
 def _is_row(value: Any) -> bool:
-    return isinstance(value, Table) and any(_is_path(key) or key == "sweep" for key in value)
+    return isinstance(value, YamlTable) and any(_is_path(key) or key == "sweep" for key in value)
 
 
 def _rows(axis: str, rows: Any, origin: Origin) -> Iterator[Scenario]:
-    if not isinstance(rows, list | Table) or not rows:
+    if not isinstance(rows, list | YamlTable) or not rows:
         raise UsageError(f"{origin}: sweep.{axis}: expected a list of values, such as [1, 8, 64]")
-    if isinstance(rows, Table) and _is_path(axis) and "." not in axis:
+    if isinstance(rows, YamlTable) and _is_path(axis) and "." not in axis:
         for key in (key for key, row in rows.items() if isinstance(row, list)):
             raise UsageError(f"{rows.origins[key]}: sweep.{axis}: write this axis as {axis}.{key}")
-    named = rows.items() if isinstance(rows, Table) else ((None, row) for row in rows)
+    named = rows.items() if isinstance(rows, YamlTable) else ((None, row) for row in rows)
     for name, row in named:
-        row_origin = rows.origins[name] if isinstance(rows, Table) and name else origin
+        row_origin = rows.origins[name] if isinstance(rows, YamlTable) and name else origin
         if "." in axis or (_is_path(axis) and not _is_row(row)):
-            overrides = Table()
+            overrides = YamlTable()
             overrides.put(axis, row, row_origin)
             yield Scenario((nest(overrides),), ((axis, row),))
-        elif isinstance(row, Table) or (row is None and name):
-            yield from _row(axis, name, row or Table())
+        elif isinstance(row, YamlTable) or (row is None and name):
+            yield from _row(axis, name, row or YamlTable())
         else:
             raise UsageError(
                 f"{row_origin}: sweep.{axis}: an axis of plain values is named by a dotted path"
@@ -86,12 +86,12 @@ def _rows(axis: str, rows: Any, origin: Origin) -> Iterator[Scenario]:
             )
 
 
-def _row(axis: str, name: str | None, row: Table) -> Iterator[Scenario]:
+def _row(axis: str, name: str | None, row: YamlTable) -> Iterator[Scenario]:
     layer = nest(row.only(row.keys() - {"sweep"}))
     labels = ((axis, name),) if name else tuple(_row_labels(row))
     own = Scenario((layer,), labels)
-    inner = row.get("sweep", Table())
-    if not isinstance(inner, Table):
+    inner = row.get("sweep", YamlTable())
+    if not isinstance(inner, YamlTable):
         raise UsageError(f"{row.origins['sweep']}: sweep.{axis}.sweep: expected a mapping of axes")
     below = scenarios(inner)
     refuse_overlap(paths_set(below), "the row's sweep", paths_set([own]), "row")
@@ -99,12 +99,12 @@ def _row(axis: str, name: str | None, row: Table) -> Iterator[Scenario]:
         yield _joined((own, scenario))
 
 
-def _row_labels(row: Table, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _row_labels(row: YamlTable, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in row.items():
         path = prefix + key
         if path == "sweep":
             continue
-        if isinstance(value, Table) and not path.endswith("_tokens"):
+        if isinstance(value, YamlTable) and not path.endswith("_tokens"):
             yield from _row_labels(value, f"{path}.")
         else:
             yield path, value

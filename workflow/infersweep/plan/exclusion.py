@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from infersweep.config.base import identity_of
-from infersweep.config.document import UNSET, Table
+from infersweep.config.document import UNSET, YamlTable
 from infersweep.config.experiment import PointSettings
 from infersweep.config.mistakes import did_you_mean
 from infersweep.config.overrides import leaves, nest, value_at
@@ -15,13 +15,13 @@ from infersweep.errors import UsageError
 class Exclusions:
     """A rule matches on settings, on `variant`, and on the row of a named axis."""
 
-    def __init__(self, rules: list[Table]) -> None:
+    def __init__(self, rules: list[YamlTable]) -> None:
         self.rules = [list(leaves(nest(rule))) for rule in rules if rule]
         self.unseen = {path: origin for rule in self.rules for path, _, origin in rule}
         self.names: set[str] = set()
 
     def match(
-        self, written: Table, names: Mapping[str, Any], settings: PointSettings | None = None
+        self, written: YamlTable, names: Mapping[str, Any], settings: PointSettings | None = None
     ) -> bool:
         """With `settings`, defaults count too."""
         if not self.rules:

@@ -18,10 +18,27 @@ def digest(identity: Any) -> str:
 
 
 def server_identity(settings: PointSettings) -> dict[str, Any]:
-    identity = {"hardware": settings.hardware, "server": settings.server.identity()}
+    identity: dict[str, Any] = {"hardware": settings.hardware, "server": settings.server.identity()}
+    if settings.not_secret:  # what the rule for ids has left out is put back
+        named = settings.public_values()
+        if left_out := [[n, v] for n, v in named if n not in identity_of({n: v})]:
+            identity["server"] = {**identity["server"], "not_secret": left_out}
     if settings.observe.profilers:
         identity["profilers"] = identity_of(settings.observe.profilers)
     return identity
+
+
+def taken_for_secrets(settings: PointSettings) -> list[str]:
+    """The settings whose whole value the id leaves out for looking like a secret."""
+    written = settings.model_dump(mode="json", include={"server", "load"}, exclude_unset=True)
+    named = ((path, path.rpartition(".")[2], value) for path, value in flatten(written))
+    return [
+        path
+        for path, name, value in named
+        if name not in settings.not_secret
+        and isinstance(value, str)
+        and not identity_of({name: value})
+    ]
 
 
 def point_stem(settings: PointSettings) -> str:

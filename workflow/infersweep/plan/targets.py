@@ -3,21 +3,26 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from infersweep.config.document import Table
-from infersweep.config.experiment import Outline, PointSettings
+from infersweep.config.base import whole
+from infersweep.config.document import YamlTable
+from infersweep.config.experiment import ExperimentSettings, PointSettings
 from infersweep.config.judging import Search
 from infersweep.plan.identity import digest, file_name, point_stem
 
-Shelf = Literal["points", "searches", "accuracy"]
+Category = Literal["points", "searches", "accuracy"]
+CATEGORIES: tuple[Category, ...] = get_args(Category)
+BENCH = "bench"  # the experiment of `infersweep bench`, which no file describes
+# The parts of a search's identity that its probes lack.
+SEARCH_KEYS = {"search", "slo", "rounds", "limit_s"}
 
 
 @dataclass(frozen=True)
 class Target:
-    """One JSON file to be made: results/<experiment>/<shelf>/<name>.json."""
+    """One JSON file to be made: results/<experiment>/<category>/<name>.json."""
 
-    shelf: Shelf
+    category: Category
     name: str
     id: str
     variant: str
@@ -30,7 +35,7 @@ class Target:
     server_id: str  # the hash of the hardware, the server and any profiler
     search: Search | None = None
     # The merged YAML behind `settings`, to tell which line a mistake stands on.
-    written: Table | None = field(default=None, compare=False, repr=False)
+    written: YamlTable | None = field(default=None, compare=False, repr=False)
 
     @property
     def title(self) -> str:
@@ -45,15 +50,18 @@ class Target:
         variant: str,
         labels: Mapping[str, Any],
         search: Search | None,
-        written: Table | None,
+        written: YamlTable | None,
     ) -> "Target":
         """The first repeat of a point, or of a search that starts at it."""
         identity = {**server, "load": settings.load.identity(), "repeat": 1}
-        shelf: Shelf = "points"
+        category: Category = "points"
         stem = point_stem(settings)
-        if search and settings.slo:
-            shelf, stem = "searches", f"search-{stem}"
-            identity |= {"search": search.identity(), "slo": settings.slo.identity()}
+        if search:
+            category, stem = "searches", f"search-{stem}"
+            slo = settings.slo.identity() if settings.slo else {}
+            if slos := settings.load.class_slos:
+                slo["mix"] = {name: each.identity() for name, each in slos.items()}
+            identity |= {"search": search.identity(), "slo": slo}
             if rounds := settings.load.rounds:  # the count of requests follows the concurrency
                 identity["rounds"] = rounds
             if limit := settings.control.point_timeout_s:  # a probe that takes longer fails the SLO
@@ -61,7 +69,7 @@ class Target:
         target_id = digest(identity)
         name = file_name(stem, 1, target_id)
         return cls(
-            shelf,
+            category,
             name,
             target_id,
             variant,
@@ -79,18 +87,23 @@ class Target:
         name = file_name(stem, repeat, target_id)
         return replace(self, name=name, id=target_id, identity=identity, repeat=repeat, **changes)
 
+    def repeated(self, repeat: int, **identity: Any) -> "Target":
+        """Another repeat of this first one."""
+        stem = self.name.rpartition("-r1-")[0]
+        return self.identified({**self.identity, **identity, "repeat": repeat}, stem)
+
     def probe(self, value: float) -> "Target":
         """The point that a search measures at this value; a sweep's point there is the same."""
         assert self.search
         key = self.search.over.removeprefix("load.")
-        number = int(value) if value % 1 == 0 else value
+        number = whole(value)
         load = self.settings.load.model_copy(update={key: number})
         settings = self.settings.model_copy(update={"load": load})
-        kept = self.identity.keys() - {"search", "slo", "rounds", "limit_s"}
+        kept = self.identity.keys() - SEARCH_KEYS
         return self.identified(
             {**{key: self.identity[key] for key in kept}, "load": load.identity()},
             point_stem(settings),
-            shelf="points",
+            category="points",
             settings=settings,
             search=None,
             labels={**self.labels, self.search.over: number},
@@ -108,12 +121,9 @@ def title_of(variant: str, labels: Mapping[str, Any], repeat: int, name: str) ->
 
 def repeats_of(first: Target, repeats: int, twin: int) -> list[Target]:
     """`twin` counts the variants that have had these very settings, this one included."""
-    stem = first.name.rpartition("-r1-")[0]
     numbered = {"twin": twin} if twin > 1 else {}
     return [
-        first.identified({**first.identity, **numbered, "repeat": repeat}, stem)
-        if numbered or repeat > 1
-        else first
+        first.repeated(repeat, **numbered) if numbered or repeat > 1 else first
         for repeat in range(1, repeats + 1)
     ]
 
@@ -130,7 +140,7 @@ def accuracy_targets(targets: list[Target]) -> list[Target]:
             if chosen := getattr(target.settings.load, key):
                 identity[key] = str(chosen)
         stem = f"accuracy-{target.settings.server.engine}"
-        score = target.identified(identity, stem, shelf="accuracy", search=None)
+        score = target.identified(identity, stem, category="accuracy", search=None)
         earlier = scored.get((score.variant, score.id), score)
         shared = {
             path: value
@@ -145,7 +155,7 @@ def accuracy_targets(targets: list[Target]) -> list[Target]:
 class Experiment:
     name: str
     file: Path
-    outline: Outline
+    options: ExperimentSettings
     variants: tuple[str, ...]  # a file without variants has one, `default`
     baseline: str
     targets: tuple[Target, ...]

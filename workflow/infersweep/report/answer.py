@@ -8,13 +8,26 @@ from itertools import groupby
 from infersweep.analysis.comparison import Comparison
 from infersweep.analysis.curves import Curve
 from infersweep.analysis.grid import Cell, scenario_name, short_label
-from infersweep.analysis.metrics import METRICS, Metric
 from infersweep.analysis.study import Study
-from infersweep.analysis.verdict import MOST_REPEATS_ADVISED
-from infersweep.report.doubts import origin_notices, warnings_of
-from infersweep.report.wording import change, change_interval, counted, figure, listed
+from infersweep.model.metric import Metric, steady_name
+from infersweep.model.metrics import METRICS
+from infersweep.report.capacity_table import capacity_sentences, cost_sentences
+from infersweep.report.doubts import (
+    origin_notices,
+    thin_percentiles,
+    warnings_of,
+    withheld_warnings,
+)
+from infersweep.report.history import history_sentences
+from infersweep.report.sizing import sizing_sentences
+from infersweep.report.trust_tables import steady_apart
+from infersweep.report.tuning import tuning_sentences
+from infersweep.report.verdict_words import breakage, repeats_advice, verdict_sentence
+from infersweep.report.wording import with_unit
+from infersweep.terminal import counted, listed
 
 _MOST_SETTINGS = 3
+_MUCH_BROKEN = 0.25  # the share of results from which the headline says so
 _LONGEST_PLACE = 70  # in characters, for a headline
 
 
@@ -27,46 +40,38 @@ class Answer:
 
 
 def answer_of(study: Study) -> Answer:
+    if tuning := study.results.tuning:
+        sentence, *details = tuning_sentences(tuning)
+        details += sizing_sentences(study)
+        return Answer(
+            sentence,
+            details,
+            [*withheld_warnings(study), *thin_percentiles(study)],
+            origin_notices(study.origins),
+        )
     sentence, details = _verdicts(study.comparisons) or _best_figure(study)
-    details += [*_by_load(study), *_capacity(study), *_drawbacks(study)]
+    capacities = (each for each in capacity_sentences(study) if each != sentence)
+    details += [*capacities, *cost_sentences(study), *sizing_sentences(study)]
+    details += [*_by_load(study), *_drawbacks(study)]
+    if len(study.trend.runs) > 1:
+        details.insert(0, f"History: {history_sentences(study.trend)[0]}")
+    broken, total = study.counts["invalid"] + study.counts["failed"], len(study.results.entries)
+    if _MUCH_BROKEN * total <= broken < total:
+        sentence = f"{broken:,} of {total:,} results are invalid or failed. {sentence}"
     return Answer(sentence, details, warnings_of(study), origin_notices(study.origins))
-
-
-def verdict_sentence(comparison: Comparison) -> str:
-    variant, baseline, overall = comparison.variant, comparison.baseline, comparison.overall
-    if overall is None:
-        return f"{variant} can't be compared with {baseline}."
-    effect = f"{comparison.metric.label} {change(overall.value)}"
-    if overall.verdict is None:
-        return f"{variant} against {baseline}: {effect}, but one repeat gives no verdict."
-    claim = {
-        "better": f"{variant} is better than {baseline}",
-        "worse": f"{variant} is worse than {baseline}",
-        "same": f"{variant} is the same as {baseline}, within {comparison.threshold * 100:g}%",
-        "inconclusive": f"{variant} against {baseline} is inconclusive",
-    }[overall.verdict]
-    claim += ", on unlike terms" * bool(comparison.unlike)
-    claim += ", with pairs left out" * bool(comparison.lacks)
-    return f"{claim}: {effect} (95% interval {change_interval(overall)})."
-
-
-def repeats_advice(comparison: Comparison) -> str:
-    if comparison.verdict != "inconclusive":
-        return ""
-    if comparison.repeats_needed:
-        return f"about {comparison.repeats_needed} repeats would decide it"
-    return f"too near the threshold or too noisy for {MOST_REPEATS_ADVISED} repeats to decide"
 
 
 def _verdicts(comparisons: list[Comparison]) -> tuple[str, list[str]] | None:
     judged = {index: c.overall.value for index, c in enumerate(comparisons) if c.overall}
-    if not judged:
+    if not judged and not any(c.gaps for c in comparisons):
         return None
+    if not judged and all(len(gap.sides) == 2 for c in comparisons for gap in c.gaps.values()):
+        return None  # no side has a figure, and `_why_no_figure` says why
     if len(comparisons) == 1:
         advice = repeats_advice(comparisons[0])
         return verdict_sentence(comparisons[0]), [f"{advice.capitalize()}."] * bool(advice)
     baseline, metric = comparisons[0].baseline, comparisons[0].metric
-    sign = -1 if metric.higher_is_better else 1
+    sign = -metric.sign
     ranked = [comparisons[index] for index in sorted(judged, key=lambda i: sign * judged[i])]
     groups = {
         words: [c for c in ranked if c.verdict == verdict]
@@ -80,16 +85,24 @@ def _verdicts(comparisons: list[Comparison]) -> tuple[str, list[str]] | None:
     tally = [
         f"{words}: {listed(c.variant for c in group)}." for words, group in groups.items() if group
     ]
+    partial = [c for c in comparisons if c.is_partial]
+    unjudged = [verdict_sentence(c) for c in partial[:_MOST_SETTINGS]]
+    if rest := partial[_MOST_SETTINGS:]:
+        unjudged.append(f"No verdict either: {listed(c.variant for c in rest)}.")
     if not tally:
-        return verdict_sentence(ranked[0]), []
+        whole = [verdict_sentence(c) for c in ranked if not c.is_partial][:1]
+        sentence, *details = *whole, *unjudged
+        return sentence, details
+    broken = [c.variant for c in partial if breakage(c).startswith(f"{c.variant} broke")]
+    also = f" {listed(broken, 3)} broke." if broken else ""
     if not (better := groups[f"Better than {baseline}"]):
-        return f"No variant is shown to be better than {baseline} in {metric.label}.", [
-            " ".join(tally)
-        ]
-    details = [" ".join(tally)]
+        sentence = f"No variant is shown to be better than {baseline} in {metric.label}.{also}"
+        doubted = [verdict_sentence(c) for c in ranked if c.doubt][:_MOST_SETTINGS]
+        return sentence, [" ".join(tally), *unjudged, *doubted]
+    details = [" ".join(tally), *unjudged]
     if rivals := [c.variant for c in better[1:] if _overlap(c, better[0])]:
         details.append(f"{better[0].variant} leads, but its interval overlaps {listed(rivals)}.")
-    return verdict_sentence(better[0]), details
+    return verdict_sentence(better[0]) + also, details
 
 
 def _overlap(one: Comparison, other: Comparison) -> bool:
@@ -114,8 +127,22 @@ def _drawbacks(study: Study) -> Iterator[str]:
 
 
 def _why_no_figure(study: Study) -> str:
-    if study.searched and any(s.record and s.record.best is None for s in study.results.searches):
-        return f"No {'valid probe' if study.counts['invalid'] else 'load tried'} meets the SLO."
+    loads = {capacity.load for capacity in study.capacities} if study.searched else set()
+    if loads == {0}:
+        return "No load tried meets the SLO."
+    if loads and study.measured:
+        failed = all(not search.record for search in study.results.searches)
+        cause = "no search finished" if failed else "no load is known to meet it in every repeat"
+        return f"The highest load within the SLO is unknown: {cause}."
+    name = study.metric.name
+    if codes := {
+        p.withheld[name].code: None for p in study.measured if p.valid and name in p.withheld
+    }:
+        return f"The {study.metric.label} is withheld ({listed(codes)})."
+    if name == "output_tokens_per_s" and "requests_per_s" in study.present:
+        return f"No point has a value of {name}; set compare.metric to requests_per_s."
+    if name.endswith("_per_gpu") and study.measured and not study.has_gpus:
+        return f"No point has a value of {name}, since no GPU count is recorded."
     if any(point.valid for point in study.measured):
         return f"No point has a value of {study.metric.name}."
     if study.measured:
@@ -125,22 +152,37 @@ def _why_no_figure(study: Study) -> str:
 
 def _best_figure(study: Study) -> tuple[str, list[str]]:
     metric = study.metric
-    cells = [cell for row in study.compared.values() for cell in row.values()]
+    if claim := _best(study, metric):
+        return claim
+    steady = METRICS.get(steady_name(metric.name))
+    sentence, details = (steady and _best(study, steady)) or ("", [])
+    return f"{_why_no_figure(study)} {sentence}".strip(), details
+
+
+def _best(study: Study, metric: Metric) -> tuple[str, list[str]] | None:
+    cells = study.summarised
     if not (means := [(mean, c) for c in cells if (mean := c.mean(metric.name)) is not None]):
-        return _why_no_figure(study), []
+        return None
     best, cell = (max if metric.higher_is_better else min)(means, key=lambda pair: pair[0])
     where = f", at {scenario_name(cell.scenario)}" if len(study.compared) > 1 else ""
     whose = f" with {cell.variant}" if len(study.results.variants) > 1 else ""
     subject = f"best {metric.label}" if len(means) > 1 else metric.label
     within = " within the SLO" if study.searched and metric.name != "capacity" else ""
-    claim = f"The {subject}{within} is {_with_unit(best, metric)}{whose}"
+    is_bound = any(each.is_lower_bound and each.cell is cell for each in study.capacities)
+    at_least = "at least " * bool(study.searched and is_bound and metric.name == "capacity")
+    claim = f"The {subject}{within} is {at_least}{with_unit(best, metric, study.currency)}{whose}"
+    details = []
+    if (steady := steady_apart(cell, metric.name)) is not None:
+        details.append(f"In steady state it is {with_unit(steady, metric, study.currency)}.")
+    if cell.withheld(metric.name):
+        details.append(
+            f"That rests on {len(cell.values(metric.name))} of {len(cell.points)} repeats."
+        )
+    if cell.meets_slo is False:
+        details.append("That point misses the SLO.")
     if len(where) > _LONGEST_PLACE:
-        return f"{claim}.", [f"That is{where[1:]}."]
-    return f"{claim}{where}.", []
-
-
-def _with_unit(value: float, metric: Metric) -> str:
-    return figure(value, metric.name) + ("" if metric.unit == "%" else f" {metric.unit}")
+        return f"{claim}.", [f"That is{where[1:]}.", *details]
+    return f"{claim}{where}.", details
 
 
 def _by_load(study: Study) -> Iterator[str]:
@@ -155,8 +197,6 @@ def _by_load(study: Study) -> Iterator[str]:
         parts = list(_leaders(study, curves))
         if knees := _grouped({curve.variant: curve.knee for curve in curves}, axis):
             parts.append(f"Throughput flattens after {knees}.")
-        if within := _grouped({c.variant: c.highest_within_slo for c in curves}, axis):
-            parts.append(f"The highest load within the SLO is {within}.")
         if parts:
             where = f"With {scenario_name(curves[0].setting)}: " if curves[0].setting else ""
             yield where + " ".join(parts)
@@ -182,7 +222,9 @@ def _leader(study: Study, cells: list[Cell]) -> str | None:
     if better := [name for name, ratio in ratios.items() if ratio.verdict == "better"]:
         best = max if study.metric.higher_is_better else min
         return best(better, key=lambda name: ratios[name].value)
-    all_worse = ratios and all(ratio.verdict == "worse" for ratio in ratios.values())
+    all_worse = len(ratios) == len(cells) - 1 > 0 and all(
+        ratio.verdict == "worse" for ratio in ratios.values()
+    )
     return study.results.baseline if all_worse else None
 
 
@@ -195,14 +237,3 @@ def _grouped(loads: dict[str, float | None], axis: str) -> str:
         return f"{axis} {next(iter(names)):g}"
     each = listed(f"{load:g} ({listed(names[load], 3)})" for load in sorted(names))
     return each and f"{axis} {each}"
-
-
-def _capacity(study: Study) -> Iterator[str]:
-    if not study.searched or len(study.compared) > _MOST_SETTINGS:
-        return
-    for scenario, row in study.compared.items():
-        means = {name: cell.mean("capacity") for name, cell in row.items()}
-        rounded = {name: mean and round(mean, 2) for name, mean in means.items()}
-        if found := _grouped(rounded, short_label(study.searched)):
-            where = f" with {scenario_name(scenario)}" if scenario else ""
-            yield f"The highest load within the SLO{where} is {found}."

@@ -9,13 +9,13 @@ from infersweep.analysis.matching import Matched, match, variant_pairs
 from infersweep.analysis.study import Study
 from infersweep.config.judging import Gate
 from infersweep.errors import UsageError
-from infersweep.report.answer import repeats_advice, verdict_sentence
 from infersweep.report.comparison_tables import differences_table, scenarios_table
-from infersweep.report.doubts import doubts_about, origin_notices
+from infersweep.report.doubts import doubts_about, origin_notices, withheld_warnings
 from infersweep.report.exports import as_json, comparison_data
 from infersweep.report.templating import Templates
-from infersweep.report.wording import counted, listed
+from infersweep.report.verdict_words import repeats_advice, verdict_sentence
 from infersweep.store.results import Results
+from infersweep.terminal import counted, listed
 
 _MOST_ROWS = 60
 _REST = "the output of --json"
@@ -27,15 +27,22 @@ class Changes:
     origins: set[str]
     notes: list[str]
     gate: Gate
+    dropped: list[str]  # the experiments and variants that only old has
 
     @property
     def failures(self) -> list[str]:
-        return [
+        failures = [
             f"{title}: {failure}"
             for title, matched in self.matches.items()
             if matched.comparison
             for failure in comparison_failures(matched.comparison, self.gate)
         ]
+        if "inconclusive" in self.gate.fail_on:
+            unmatched = [title for title, matched in self.matches.items() if not matched.comparison]
+            failures += [
+                f"{title}: new has nothing to compare" for title in unmatched + self.dropped
+            ]
+        return failures
 
     def as_markdown(self, templates: Templates) -> str:
         parts = [_part(title, matched, self.gate) for title, matched in self.matches.items()]
@@ -69,8 +76,9 @@ def changes_between(
     """`overrides` replace parts of the new experiment's own `compare`."""
     old_by_name = {results.name: results for results in olds}
     pairs = [(old_by_name[new.name], new) for new in news if new.name in old_by_name]
+    dropped = [name for name in old_by_name if name not in {new.name for new in news}]
     if len(olds) == len(news) == 1:
-        pairs, notes = [(olds[0], news[0])], []
+        pairs, notes, dropped = [(olds[0], news[0])], [], []
     else:
         notes = list(_unshared("experiment", list(old_by_name), [new.name for new in news]))
     matches, origins = {}, set[str]()
@@ -78,13 +86,14 @@ def changes_between(
         old, new = Study(before), Study(after)
         origins |= old.origins | new.origins
         variants = variant_pairs(old, new)
-        unused = (
+        unused = [
             [name for name in results.variants if name not in {pair[side] for pair in variants}]
             for side, results in enumerate((before, after))
-        )
+        ]
+        dropped += (f"{before.name}/{name}" for name in unused[0])
         notes += (f"{after.name}: {note}" for note in _unshared("variant", *unused))
         notes += (f"{after.name}: {note}" for note in _flaws(old, new))
-        rule = after.outline.compare.model_copy(update=overrides)
+        rule = after.options.compare.model_copy(update=overrides)
         for pair in variants:
             matched = match(old, new, pair, rule)
             title = after.name if matched.name == "default" else f"{after.name}/{matched.name}"
@@ -94,7 +103,7 @@ def changes_between(
         advice = "Experiments match by name, unless each folder is one experiment's; variants "
         advice += "match by name, and scenarios by their load and their labels."
         raise UsageError("\n".join(["The two folders have nothing to compare.", *found, advice]))
-    return Changes(matches, origins, notes, gate)
+    return Changes(matches, origins, notes, gate, dropped)
 
 
 def _part(title: str, matched: Matched, gate: Gate) -> dict[str, Any]:
@@ -140,5 +149,6 @@ def _flaws(old: Study, new: Study) -> Iterator[str]:
     for side, study in (("old", old), ("new", new)):
         if stale := [entry.stale for entry in study.results.entries if entry.stale]:
             yield f"{side} has {counted(len(stale), 'stale result')} ({stale[0]})."
+        yield from (f"{side}: {words}" for words in withheld_warnings(study))
         if corrupt := study.results.corrupt:
             yield f"{side} has unreadable results: {listed(path.name for path in corrupt)}."

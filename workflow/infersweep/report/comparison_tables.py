@@ -4,21 +4,33 @@ from collections.abc import Iterator, Sequence
 
 from infersweep.analysis.comparison import Comparison
 from infersweep.analysis.grid import scenario_name
-from infersweep.analysis.metrics import METRICS
 from infersweep.analysis.verdict import Ratio
-from infersweep.report.answer import repeats_advice
+from infersweep.model.metrics import METRICS
 from infersweep.report.table import Column, Marked, Row, Table, number_columns, text_columns
+from infersweep.report.trust_tables import WITHHELD
+from infersweep.report.verdict_words import breakage, repeats_advice
 from infersweep.report.wording import ABSENT, change, change_interval
+
+_DOUBTS = {
+    "steady": "the steady figures disagree",
+    "uneven": "scenarios differ",
+    "bounded": "a search ended at its max",
+}
 
 
 def verdicts_table(comparisons: Sequence[Comparison]) -> Table:
     def row(comparison: Comparison) -> Row:
-        overall = comparison.overall
+        # A ratio over the scenarios that are left would be read as one over all.
+        overall = None if comparison.is_partial else comparison.overall
         notes = [
             repeats_advice(comparison),
             "unpaired" * bool(comparison.unpaired),
             "unlike terms" * bool(comparison.unlike),
-            "incomplete" * bool(comparison.lacks),
+            breakage(comparison)
+            or "incomplete" * bool(comparison.missing_pairs or comparison.gaps),
+            _DOUBTS[comparison.doubt] if comparison.doubt else "",
+            f"{comparison.gpus:.3g} times the GPUs" if comparison.gpus else "",
+            f"{change(comparison.per_gpu)} per GPU" if comparison.per_gpu else "",
         ]
         return [
             comparison.variant,
@@ -56,7 +68,13 @@ def scenarios_table(
         for comparison in comparisons:
             for scenario, ratios in comparison.scenarios.items():
                 unpaired = " (unpaired)" * (scenario in comparison.unpaired)
-                cells = [_ratio_cell(ratios.get(name)) for name in names]
+                gone = comparison.withheld.get(scenario, ())
+                cells = [
+                    WITHHELD
+                    if name in gone and name not in ratios
+                    else _ratio_cell(ratios.get(name))
+                    for name in names
+                ]
                 yield [comparison.variant, scenario_name(scenario) + unpaired, *cells]
 
     titles = [METRICS[name].label for name in names]
@@ -65,7 +83,7 @@ def scenarios_table(
         "These intervals are widened so that all of a variant's hold together at 95%. "
         "A change with no verdict beside it is inconclusive, or has one repeat."
     )
-    if not any(comparison.verdict for comparison in comparisons):
+    if not any(c.overall and c.overall.repeats > 1 for c in comparisons):
         note = "One repeat gives no verdicts."
     return Table.cut("By scenario", columns, rows(), most, note, rest)
 

@@ -1,16 +1,21 @@
 """The files for programs: results.csv, comparison.json, and DVC's metrics and plots."""
 
+import csv
+import io
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from infersweep.analysis.comparison import Comparison
-from infersweep.analysis.grid import Cell, Point, Scenario, scenario_name
-from infersweep.analysis.metrics import HEADLINE, METRICS, origin_of
+from infersweep.analysis.grid import Cell, Point, Scenario, requests_needed, scenario_name
 from infersweep.analysis.study import Study
 from infersweep.analysis.verdict import Ratio
+from infersweep.model.metric import MIX, STEADY, split_class
+from infersweep.model.metrics import HEADLINE, METRICS
+from infersweep.model.withholding import in_brief
 from infersweep.report.point_tables import cause_of
+from infersweep.report.verdict_words import verdict_sentence
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _PLACE = ("experiment", "variant", "repeat")
@@ -18,7 +23,14 @@ _STATE = ("status", "origin", "simulated", "stale", "probe")
 _COUNTS = ("attempted", "succeeded", "failed", "duration_s", "input_tokens", "output_tokens")
 _TRACE = ("meets_slo", "gpus", "hardware", "engine", "engine_version", "model", "findings")
 _ENDS = ("cause", "id", "folder")
-_MEASURES = [name for name in METRICS if name != "capacity"]
+_TRUST = ("too_few_requests", "withheld")
+# The first format's results.csv began with these, and columns keep their order.
+_FIRST = ("output_tokens_per_s", "total_tokens_per_s")
+_STEADY = [name for name in METRICS if name.startswith(STEADY)]
+_MEASURES = [
+    name for name in dict.fromkeys([*_FIRST, *METRICS]) if name not in ("capacity", *_STEADY)
+]
+_TAILS = list(filter(requests_needed, _MEASURES))
 _TRACKED = (
     *HEADLINE,
     "output_tokens_per_s_per_gpu",
@@ -30,17 +42,38 @@ _TRACKED = (
 
 
 def results_csv(study: Study) -> str:
-    """One row for each point, measured or not. An empty cell was not measured."""
-    ours = {*_PLACE, *_STATE, *_COUNTS, *_MEASURES, *_TRACE, *_ENDS}
+    """One row for each point, measured or not. An empty cell was not measured, or is withheld."""
+    ours = {*_PLACE, *_STATE, *_COUNTS, *_MEASURES, *_TRACE, *_ENDS, *_STEADY, *_TRUST}
     axes = {axis: f"sweep.{axis}" if axis in ours else axis for axis in study.axes}
-    columns = [*_PLACE, *axes.values(), *_STATE, *_COUNTS, *_MEASURES, *_TRACE, *_ENDS]
+    columns = [
+        *_PLACE,
+        *axes.values(),
+        *_STATE,
+        *_COUNTS,
+        *_MEASURES,
+        *_TRACE,
+        *_ENDS,
+        *_STEADY,
+        *_TRUST,
+        *_class_columns(study),
+    ]
     rows = (
         {"experiment": study.results.name}
         | {axes[path]: value for path, value in point.scenario}
-        | _point_row(point)
+        | point_row(point)
         for point in study.points
     )
     return _csv(rows, columns)
+
+
+def _class_columns(study: Study) -> list[str]:
+    """For each class of a mix: its counts, its SLO's outcome, and the figures that it has."""
+    columns = []
+    for name in dict.fromkeys(name for point in study.points for name in point.classes):
+        columns += [f"{MIX}{name}.{each}" for each in (*_COUNTS[:3], "meets_slo")]
+        own = (f"{MIX}{name}.{figure}" for figure in METRICS)
+        columns += [f for f in own if f in study.present or split_class(f)[1] in HEADLINE]
+    return columns
 
 
 def curves_csv(study: Study) -> str:
@@ -66,24 +99,38 @@ def curves_csv(study: Study) -> str:
             "load_axis": axis,
             "load": load,
             **{titles[name]: _rounded(cell.mean(name)) for name in names},
+            "withheld": "; ".join(f"{name}: {why}" for name, why in _withheld(cell, names).items()),
         }
         for axis, setting, load, cell in placed
         if cell.valid
     )
     columns = ["series", "variant", "scenario", "origin", "load_axis", "load", *titles.values()]
-    return _csv(rows, columns)
+    return _csv(rows, [*columns, "withheld"])
 
 
 def metrics_json(study: Study) -> str:
     """For `dvc metrics`: variant -> scenario -> figure."""
     tree: dict[str, dict[str, dict[str, Any]]] = {}
     names = dict.fromkeys([*_TRACKED, study.metric.name])
-    for scenario, cells in study.compared.items():
-        for variant, cell in cells.items():
-            if cell.valid:
-                means = {name: _rounded(cell.mean(name)) for name in names}
-                figures = {name: mean for name, mean in means.items() if mean is not None}
-                tree.setdefault(variant, {})[_key(scenario)] = {"origin": _origin(cell), **figures}
+    for cell in study.summarised:
+        if cell.valid:
+            means = {name: _rounded(cell.mean(name)) for name in names}
+            figures = {name: mean for name, mean in means.items() if mean is not None}
+            reasons = {"withheld": gone} if (gone := _withheld(cell, names)) else {}
+            place: dict[str, Any] = {"origin": _origin(cell), **figures, **reasons}
+            tree.setdefault(cell.variant, {})[_key(cell.scenario)] = place
+    for capacity in study.capacities if study.searched else ():
+        place = tree.setdefault(capacity.variant, {}).setdefault(_key(capacity.setting), {})
+        told = {
+            "origin": "+".join(sorted(study.origins)) or None,
+            "capacity": capacity.load,
+            "capacity_highest": capacity.highest,
+            "capacity_repeats": capacity.told,
+            "capacity_unsettled": capacity.unsettled,
+        }
+        place |= {
+            key: value for key, value in told.items() if value is not None and key not in place
+        }
     for score in study.scores:
         place = tree.setdefault(score.variant, {}).setdefault(_key(score.scenario), {})
         place.setdefault("accuracy", {})[score.task] = score.value
@@ -99,7 +146,7 @@ def comparison_json(study: Study, gate_failures: Sequence[str] | None) -> str:
             "experiment": results.name,
             "baseline": results.baseline,
             "metric": study.metric.name,
-            "threshold": results.outline.compare.threshold,
+            "threshold": results.options.compare.threshold,
             "simulated": "simulated" in study.origins,
             "imported": "imported" in study.origins,
             "verdicts": {c.variant: c.verdict for c in study.comparisons},
@@ -127,6 +174,14 @@ def comparison_data(comparison: Comparison) -> dict[str, Any]:
         "left_out": comparison.left_out,
         "unlike": comparison.unlike,
         "paced": comparison.paced,
+        "sentence": verdict_sentence(comparison),
+        "not_compared": [
+            {"labels": dict(scenario), "why": gap.why} for scenario, gap in comparison.gaps.items()
+        ],
+        "doubt": comparison.doubt,
+        "steady": ratio(comparison.steady) if comparison.steady else None,
+        "gpu_ratio": _rounded(comparison.gpus),
+        "per_gpu_ratio": _rounded(comparison.per_gpu),
         "differences": [asdict(difference) for difference in comparison.differences],
         "scenarios": [
             {
@@ -139,7 +194,7 @@ def comparison_data(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _point_row(point: Point) -> dict[str, Any]:
+def point_row(point: Point) -> dict[str, Any]:
     entry, record = point.entry, point.entry.record
     row: dict[str, Any] = {
         "variant": entry.variant,
@@ -150,13 +205,13 @@ def _point_row(point: Point) -> dict[str, Any]:
         "cause": cause_of(entry),
     }
     if known := record or entry.failure:
-        server = known.settings.get("server") or {}
+        view = known.view
         row |= {
             "id": known.id,
             "simulated": known.simulated,
-            "hardware": known.settings.get("hardware"),
-            "engine": server.get("engine"),
-            "model": server.get("model"),
+            "hardware": view.hardware,
+            "engine": view.server.engine,
+            "model": view.server.model,
             "engine_version": known.provenance.engine_version,
             "gpus": known.provenance.gpu_count,
             "folder": f"{'runs' if record else 'failed'}/{entry.name}",
@@ -166,20 +221,29 @@ def _point_row(point: Point) -> dict[str, Any]:
             **{name: getattr(record.requests, name) for name in _COUNTS[:3]},
             **{name: getattr(record.metrics, name) for name in _COUNTS[3:]},
             **point.values,
-            "origin": origin_of(record),
+            "origin": record.origin,
             "meets_slo": point.slo.met if point.slo else None,
-            "findings": " ".join(finding.code for finding in record.validity.findings),
+            "findings": " ".join(dict.fromkeys(each.code for each in record.validity.findings)),
+            "too_few_requests": " ".join(filter(point.too_few_requests, _TAILS)),
         }
+        if faults := record.validity.faults:
+            row["withheld"] = " ".join(in_brief(faults)) if point.valid else "all"
+        if faults and point.valid:
+            row["cause"] = " ".join(filter(None, [*map(str, faults), row["cause"]]))
+    for name, own in point.classes.items():
+        cells = {"attempted": own.attempted, "succeeded": own.succeeded}
+        cells |= {"failed": own.attempted - own.succeeded}
+        row |= {f"{MIX}{name}.{key}": count for key, count in cells.items()}
+        row[f"{MIX}{name}.meets_slo"] = own.slo.met if own.slo else None
     return row
 
 
 def _csv(rows: Iterable[dict[str, Any]], columns: list[str]) -> str:
-    import pandas as pd  # a run with nothing to render never needs it
-
-    cells = [[_as_text(row.get(column)) for column in columns] for row in rows]
-    # As objects, so that a column with gaps keeps its whole numbers whole.
-    frame = pd.DataFrame(cells, columns=[_as_text(name) for name in columns], dtype=object)
-    return frame.to_csv(index=False, lineterminator="\n")
+    table = io.StringIO()
+    writer = csv.writer(table, lineterminator="\n")
+    writer.writerow(map(_as_text, columns))
+    writer.writerows([_as_text(row.get(column)) for column in columns] for row in rows)
+    return table.getvalue()
 
 
 def _as_text(value: Any) -> Any:
@@ -196,8 +260,20 @@ def _key(scenario: Scenario) -> str:
     return ",".join(f"{path}={value}" for path, value in ordered) or "all"
 
 
+def _withheld(cell: Cell, names: Iterable[str]) -> dict[str, str]:
+    """By figure, the findings that withhold it, and in how many repeats."""
+    if not any(point.withheld for point in cell.points):
+        return {}
+    return {
+        name: f"{' '.join(sorted({each.code for each in findings}))}, "
+        f"in {len(findings)} of {len(cell.points)} repeats"
+        for name in names
+        if (findings := cell.withheld(name))
+    }
+
+
 def _origin(cell: Cell) -> str:
-    return "+".join(sorted({origin_of(point.record) for point in cell.valid}))
+    return "+".join(sorted({point.record.origin for point in cell.valid}))
 
 
 def _rounded(value: float | None) -> float | None:

@@ -1,9 +1,7 @@
 """What a point's own page shows."""
 
-import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 from urllib.parse import quote
@@ -11,55 +9,54 @@ from urllib.parse import quote
 import msgspec
 
 from infersweep.analysis.differences import as_words
-from infersweep.analysis.grid import Point, scenario_name
-from infersweep.analysis.metrics import METRICS, STATISTICS, origin_of, unlike_definitions
-from infersweep.launch.observation import SERIES_FILE
-from infersweep.load.measurement import Distribution, RanCommand
+from infersweep.analysis.grid import Point, Scenario, requests_needed, scenario_name
+from infersweep.model.findings import EVERYTHING, Finding
+from infersweep.model.measurement import STATISTICS, RanCommand
+from infersweep.model.metric import STEADY
+from infersweep.model.metrics import DISTRIBUTIONS, HEADLINE, METRICS
+from infersweep.model.observations import SERIES_FILE
+from infersweep.model.records import Record
+from infersweep.model.withholding import in_brief
 from infersweep.report.doubts import origin_notices
 from infersweep.report.links import Links
+from infersweep.report.mix_table import mix_table
 from infersweep.report.table import Column, Row, Table, number_columns, text_columns
-from infersweep.report.wording import figure, number
-from infersweep.store.record import PointRecord, Record
+from infersweep.report.timeline import Series, read_series, timeline_of
+from infersweep.report.trust_tables import WITHHELD, is_steady_apart, point_figure
+from infersweep.report.wording import ABSENT, number
+from infersweep.store.results import AnyEntry
+from infersweep.terminal import listed, shell_line
 
-_DISTRIBUTIONS = {
-    "ttft_ms": "TTFT",
-    "tpot_ms": "TPOT",
-    "itl_ms": "ITL (per chunk)",
-    "e2e_ms": "end to end",
-    "first_answer_ms": "first answer token",
-    "send_lag_ms": "wait to be sent",
-    "client_lag_ms": "client's own lag",
-}
 _BARS, _SPARK_WIDTH = "▁▂▃▄▅▆▇█", 30
-
-
-class _Series(msgspec.Struct):
-    name: str
-    source: str = ""
-    unit: str = ""
-    values: list[float | None] = []
+_PLAIN_FIGURES = [name for name in METRICS if "." not in name]
+_POOLING_HEADLINE = ("requests_per_s", "total_tokens_per_s", "e2e_ms.p50", "e2e_ms.p99")
+_ALWAYS_MEASURED = ("requests_per_s", "output_tokens_per_s", "total_tokens_per_s")
 
 
 def page_context(point: Point, experiment: str, links: Links) -> dict[str, Any]:
     entry, record = point.entry, point.record
     observed, not_captured = record.observed, dict(record.observed.not_captured)
     try:
-        series = _read_series(links.folder.run(entry.name))
+        series = read_series(links.folder.run(entry.name))
     except (msgspec.DecodeError, OSError):
         series, not_captured[SERIES_FILE] = [], "the file can't be read"
-    files = {label: f"../../{path}" for label, path in links.of(entry).items()}
+    addresses = links.of(entry)
+    files = {label: f"../../{path}" for label, path in addresses.items()}
+    captured = {label: quote(path) for label, path in observed.files.items()}
+    in_run = {label: f"runs/{quote(entry.name)}/{path}" for label, path in captured.items()}
     return {
         "experiment": experiment,
         "entry": entry,
         "record": record,
         "scenario": scenario_name(point.scenario) if point.scenario else "",
-        "origin_notices": origin_notices({origin_of(record)}),
+        "origin_notices": origin_notices({record.origin}),
         "slo": point.slo,
-        "unlike": unlike_definitions(record),
+        "unlike": record.unlike_metrics,
         "not_captured": not_captured,
         "tables": [
             Table("Figures", _pair_columns("figure"), list(_figures(point))),
-            _latencies(record),
+            _latencies(point),
+            mix_table([point], len(point.classes)),
             Table(
                 "Observed",
                 _pair_columns("figure"),
@@ -74,18 +71,51 @@ def page_context(point: Point, experiment: str, links: Links) -> dict[str, Any]:
         "settings": settings_lines(record),
         "workload": as_lines(record.workload),
         "provenance": provenance_lines(record),
-        "files": files | {label: quote(path) for label, path in observed.files.items()},
+        "files": files | captured,
+        "links": addresses | in_run,
+        "logs": links.logs(entry),
+        "imported": record.imported,
+        "findings": [(each, _withheld_by(each)) for each in record.validity.findings],
+        "headline": [
+            (METRICS[name].title, point_figure(point, name))
+            for name in (HEADLINE if record.view.load.generates else _POOLING_HEADLINE)
+            if name in point.values or name in point.withheld
+        ],
+        "timeline": timeline_of(point, links.folder.run(entry.name), series),
     }
 
 
+def failure_context(
+    entry: AnyEntry, scenario: Scenario, experiment: str, links: Links
+) -> dict[str, Any]:
+    failure = entry.failure
+    assert failure
+    return {
+        "experiment": experiment,
+        "entry": entry,
+        "record": failure,
+        "scenario": scenario_name(scenario) if scenario else "",
+        "origin_notices": origin_notices({"simulated"} if failure.simulated else set()),
+        "commands": [(each.name, command_line(each)) for each in failure.provenance.commands],
+        "settings": settings_lines(failure),
+        "provenance": provenance_lines(failure),
+        "links": links.of(entry),
+        "logs": {"the log": failure.log_tail} if failure.log_tail else {},
+        **dict.fromkeys(("slo", "timeline", "imported", "workload", "headline")),
+        **{"findings": [], "tables": [], "unlike": {}, "not_captured": {}},
+    }
+
+
+def _withheld_by(finding: Finding) -> str:
+    return "every figure" if EVERYTHING in finding.spoils else ", ".join(in_brief([finding]))
+
+
 def command_line(command: RanCommand) -> str:
-    unset = [word for name, value in command.env.items() if value is None for word in ("-u", name)]
-    given = [f"{name}={value}" for name, value in command.env.items() if value is not None]
-    line = shlex.join([*["env"] * bool(command.env), *unset, *given, *command.argv])
+    line = shell_line(command.argv, command.env)
     return f"# on {', '.join(command.nodes)}\n{line}" if command.nodes else line
 
 
-def as_lines(data: dict[str, Any], prefix: str = "") -> str:
+def as_lines(data: Mapping[str, Any], prefix: str = "") -> str:
     """A line for each value that is given, under its dotted path."""
     lines = [
         as_lines(value, f"{prefix}{key}.")
@@ -130,15 +160,18 @@ def _pair_columns(title: str) -> list[Column]:
 
 
 def _figures(point: Point) -> Iterator[Row]:
-    for name, value in point.values.items():
-        if "." not in name:
-            yield [METRICS[name].title, figure(value, name)]
+    for name in _PLAIN_FIGURES:
+        if name in point.values or (name in point.withheld and name in _ALWAYS_MEASURED):
+            yield [_title(point, name), point_figure(point, name)]
+        if _differs(point, name):
+            yield [_title(point, STEADY + name), point_figure(point, STEADY + name)]
     metrics, requests = point.record.metrics, point.record.requests
     counts = {
         "Requests attempted": requests.attempted,
         "Requests succeeded": requests.succeeded,
         "Requests failed": requests.failed,
         **{f"Failed with {kind}": count for kind, count in requests.errors.items()},
+        **{f"Replies: {kind.replace('_', ' ')}": n for kind, n in (requests.checked or {}).items()},
         "Prompt tokens": metrics.input_tokens,
         "Output tokens": metrics.output_tokens,
         "Duration (s)": metrics.duration_s,
@@ -147,24 +180,35 @@ def _figures(point: Point) -> Iterator[Row]:
     yield from ([title, number(value)] for title, value in counts.items() if value is not None)
 
 
-def _latencies(record: PointRecord) -> Table:
-    rows = []
-    for name, label in _DISTRIBUTIONS.items():
-        distribution: Distribution = getattr(record.metrics, name)
-        values = [getattr(distribution, statistic) for statistic in STATISTICS]
-        if any(value is not None for value in values):
-            rows.append([label, *map(number, values)])
-    return Table("Latency", [Column("ms"), *number_columns(*STATISTICS)], rows)
+def _latencies(point: Point) -> Table:
+    rows: list[Row] = []
+    for name, metric in DISTRIBUTIONS.items():
+        distribution, gone = point.record.metrics.distribution(name), point.withheld
+        cells = [
+            WITHHELD if f"{name}.{statistic}" in gone else number(getattr(distribution, statistic))
+            for statistic in STATISTICS
+        ]
+        if any(cell != ABSENT for cell in cells):
+            rows.append([f"{metric.label} ({metric.unit})", *cells])
+        if any(_differs(point, f"{name}.{statistic}") for statistic in STATISTICS):
+            cells = [point_figure(point, f"{STEADY}{name}.{each}") for each in STATISTICS]
+            rows.append([f"steady {metric.label} ({metric.unit})", *cells])
+    count = point.record.requests.succeeded
+    thin = [each for each in STATISTICS if count and count < requests_needed(each)]
+    note = f"{count} requests are too few for {listed(thin)}." if thin else ""
+    return Table("Latency", [Column("metric"), *number_columns(*STATISTICS)], rows, note)
 
 
-def _read_series(folder: Path) -> list[_Series]:
-    try:
-        return msgspec.json.decode((folder / SERIES_FILE).read_bytes(), type=list[_Series])
-    except FileNotFoundError:
-        return []
+def _title(point: Point, name: str) -> str:
+    cost = point.entry.cost
+    return METRICS[name].title_in(cost.currency) if cost else METRICS[name].title
 
 
-def _time_series(all_series: list[_Series]) -> Table:
+def _differs(point: Point, name: str) -> bool:
+    return is_steady_apart(point.values.get(name), point.values.get(STEADY + name))
+
+
+def _time_series(all_series: list[Series]) -> Table:
     rows = []
     for series in all_series:
         if values := [value for value in series.values if value is not None]:

@@ -2,57 +2,42 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from urllib.parse import quote
 
 from infersweep.analysis.grid import Cell, Point, Scenario, scenario_name, scenario_of, short_label
-from infersweep.analysis.metrics import origin_of
 from infersweep.analysis.study import Study
+from infersweep.model.judgement import Attainment
+from infersweep.model.metrics import HEADLINE, METRICS
+from infersweep.report.links import page_link
 from infersweep.report.table import Column, Marked, Row, Table, number_columns, text_columns
-from infersweep.report.wording import ABSENT, figure, number
+from infersweep.report.trust_tables import figures_note, mean_figure, point_figure
+from infersweep.report.wording import ABSENT, number
 from infersweep.store.results import Entry, PointEntry
-
-SHORT_TITLES = {
-    "requests_per_s": "req/s",
-    "output_tokens_per_s": "output tok/s",
-    "total_tokens_per_s": "total tok/s",
-    "ttft_ms.p50": "TTFT p50 ms",
-    "ttft_ms.p99": "TTFT p99 ms",
-    "tpot_ms.p50": "TPOT p50 ms",
-    "tpot_ms.p99": "TPOT p99 ms",
-    "e2e_ms.p50": "e2e p50 ms",
-    "output_tokens_per_s_per_gpu": "output tok/s/GPU",
-    "total_tokens_per_s_per_gpu": "total tok/s/GPU",
-    "tokens_per_s_per_user": "tok/s/user",
-    "goodput_requests_per_s": "goodput req/s",
-    "slo_attainment": "within SLO",
-    "cost_per_million_output_tokens": "cost/1M output",
-    "joules_per_output_token": "J/output token",
-    "speculation_acceptance_rate": "acceptance rate",
-}
-# Left out where room is short.
-_SECONDARY = {
-    "total_tokens_per_s",
-    "e2e_ms.p50",
-    "output_tokens_per_s_per_gpu",
-    "total_tokens_per_s_per_gpu",
-    "tokens_per_s_per_user",
-    "goodput_requests_per_s",
-}
 
 
 def shown_metrics(study: Study, brief: bool = False) -> dict[str, str]:
     """Metric -> its column's title, for those that any point has."""
-    titles = dict(SHORT_TITLES)
-    titles.setdefault(study.metric.name, study.metric.name)
     needed = {study.metric.name, *["total_tokens_per_s"] * study.is_offline}
-    hidden = _SECONDARY - needed if brief else set()
-    return {name: title for name, title in titles.items() if name in study.present - hidden}
+    if study.measured and not study.present & {"output_tokens_per_s", "ttft_ms.p50"}:
+        needed |= {"total_tokens_per_s", "e2e_ms.p50", "e2e_ms.p99"}  # as with embeddings
+    wanted = ("all",) if brief else ("all", "wide")
+    # A figure that every point has withheld keeps its column, which says so.
+    gone = {name for point in study.measured if point.valid for name in point.withheld}
+    known = study.present | gone.intersection([*HEADLINE, "tpot_ms.p99", "requests_per_s", *needed])
+    return {
+        name: heading_of(study, name)
+        for name, metric in (METRICS | {study.metric.name: study.metric}).items()
+        if name in known and (metric.tables in wanted or name in needed)
+    }
 
 
-def page_link(entry: Entry) -> str | None:
-    if isinstance(entry, PointEntry) and entry.record:
-        return quote(f"runs/{entry.name}/report.md")
-    return quote(f"failed/{entry.name}.json") if entry.failure else None
+def heading_of(study: Study, name: str) -> str:
+    metric = METRICS[name]
+    return (metric.heading or metric.label) + f" ({study.currency})" * (metric.needs == "cost")
+
+
+def slo_word(point: Point) -> str | None:
+    """`meets`, `misses` or `unknown`, if it has an SLO."""
+    return Attainment(point.slo.met if point.slo else None).word if point.has_slo else None
 
 
 def status_of(entry: Entry) -> str:
@@ -60,24 +45,34 @@ def status_of(entry: Entry) -> str:
 
 
 def means_table(study: Study, most: int) -> Table:
-    metrics, place = shown_metrics(study, brief=True), _Place(study)
+    metrics, place = shown_metrics(study, brief=True), _PlaceColumns(study)
+    has_slo = any(point.slo for point in study.measured)
 
     def row(cell: Cell) -> Row:
         return [
             *place.cells(cell.scenario, cell.variant, cell.points),
             _cell_status(cell),
-            *(figure(cell.mean(name), name) for name in metrics),
+            *[_slo_cell(cell)] * has_slo,
+            *(mean_figure(cell, name) for name in metrics),
         ]
 
-    columns = [*place.columns, Column("status"), *number_columns(*metrics.values())]
+    columns = [
+        *place.columns,
+        Column("status"),
+        *[Column("SLO")] * has_slo,
+        *number_columns(*metrics.values()),
+    ]
     cells = (cell for variants in study.grid.values() for cell in variants.values())
     priced = "cost_per_million_output_tokens" in metrics
     note = "Where no GPU is recorded, the price is a server's." * (priced and not study.has_gpus)
+    note = f"{figures_note(study.measured, metrics, are_means=True)} {note}".strip()
     return Table.cut("Means over valid repeats", columns, map(row, cells), most, note)
 
 
 def points_table(study: Study, most: int) -> Table:
-    metrics, place = shown_metrics(study, brief=True), _Place(study)
+    metrics, place = shown_metrics(study, brief=True), _PlaceColumns(study)
+
+    has_slo = any(point.has_slo for point in study.points)
 
     def row(point: Point) -> Row:
         entry, record = point.entry, point.entry.record
@@ -87,8 +82,9 @@ def points_table(study: Study, most: int) -> Table:
             *place.cells(point.scenario, entry.variant, [point]),
             str(entry.repeat),
             Marked(status_of(entry), entry.status),
+            *[slo_word(point) or ""] * has_slo,
             f"{number(requests.succeeded)}/{requests.attempted}" if requests and known else ABSENT,
-            *(figure(point.values.get(name), name) for name in metrics),
+            *(point_figure(point, name) for name in metrics),
             number(record.metrics.duration_s if record else None),
             Marked(entry.name, link=page_link(entry)),
         ]
@@ -97,10 +93,13 @@ def points_table(study: Study, most: int) -> Table:
         *place.columns,
         Column("repeat", numeric=True),
         Column("status"),
+        *[Column("SLO")] * has_slo,
         *number_columns("requests ok", *metrics.values(), "duration s"),
         Column("folder"),
     ]
-    return Table.cut("Points", columns, map(row, study.points), most)
+    return Table.cut(
+        "Points", columns, map(row, study.points), most, figures_note(study.measured, metrics)
+    )
 
 
 def pivot_table(study: Study, most: int) -> Table:
@@ -112,7 +111,7 @@ def pivot_table(study: Study, most: int) -> Table:
         return [
             *([str(labels.get(axis, "")) for axis in study.axes] or [_model(cells)]),
             *(
-                number(cells[name].mean("output_tokens_per_s")) if name in cells else ABSENT
+                mean_figure(cells[name], "output_tokens_per_s") if name in cells else ABSENT
                 for name in variants
             ),
         ]
@@ -181,11 +180,11 @@ def cause_of(entry: Entry) -> str:
     if entry.failure and entry.status in ("failed", "skipped"):
         causes.append(entry.failure.error)
     if isinstance(entry, PointEntry) and entry.record and entry.status == "invalid":
-        causes += [f"{fault.code}: {fault.message}" for fault in entry.record.validity.faults]
+        causes += map(str, entry.record.validity.faults)
     return " ".join([*causes, *filter(None, [entry.stale])])
 
 
-class _Place:
+class _PlaceColumns:
     """The columns that say which point a row is about."""
 
     def __init__(self, study: Study) -> None:
@@ -197,12 +196,19 @@ class _Place:
 
     def cells(self, scenario: Scenario, variant: str, points: list[Point]) -> list[str]:
         labels = dict(scenario)
-        origins = sorted({origin_of(point.record) for point in points if point.entry.record})
+        origins = sorted({point.record.origin for point in points if point.entry.record})
         return [
             *(str(labels.get(axis, "")) for axis in self.axes),
             *[variant] * self.has_variants,
             *[", ".join(origins)] * self.has_origins,
         ]
+
+
+def _slo_cell(cell: Cell) -> str | Marked:
+    if not any(point.has_slo for point in cell.points):
+        return ""
+    word = Attainment(cell.meets_slo).word
+    return Marked(word, word)
 
 
 def _cell_status(cell: Cell) -> Marked:
@@ -215,5 +221,5 @@ def _cell_status(cell: Cell) -> Marked:
 
 def _model(cells: dict[str, Cell]) -> str:
     records = (p.entry.record or p.entry.failure for cell in cells.values() for p in cell.points)
-    models = {(r.settings.get("server") or {}).get("model"): None for r in records if r}
+    models = {r.view.server.model: None for r in records if r}
     return ", ".join(str(model) for model in models if model) or "all"

@@ -2,20 +2,20 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from infersweep.analysis.gates import failed_gates
 from infersweep.analysis.study import Study
-from infersweep.disk import write_atomically
+from infersweep.disk import write_if_changed
 from infersweep.report import exports
 from infersweep.report.charts.selection import chart_sections
 from infersweep.report.explorer import explorer_data
 from infersweep.report.links import Links
 from infersweep.report.overview import overview
-from infersweep.report.point_page import page_context
+from infersweep.report.point_files import write_point_pages
+from infersweep.report.sizing import SIZING_FILE, sizing_json
 from infersweep.report.templating import Templates
 from infersweep.store.results import Results
 
@@ -33,19 +33,26 @@ def render_together(many: Sequence[Results], out: Path, templates: Path | None =
     for results in many:
         context, own = _write_experiment(results, filler), results.folder.path / "report.html"
         if own != out:
-            _write(own, filler.fill("report.html.j2", experiments=[context | {"base": ""}]))
+            write_if_changed(
+                own,
+                filler.fill(
+                    "report.html.j2", experiments=[context | {"base": ""}], home=results.name
+                ),
+            )
         base = os.path.relpath(results.folder.path, out.parent)
         experiments.append(context | {"base": "" if base == "." else quote(f"{base}/")})
-    _write(out, filler.fill("report.html.j2", experiments=experiments))
+    write_if_changed(
+        out, filler.fill("report.html.j2", experiments=experiments, home=out.absolute().parent.name)
+    )
     return out
 
 
 def _write_experiment(results: Results, templates: Templates) -> dict[str, Any]:
     """Writes all but the HTML, and returns what that shows."""
     study, folder, links = Study.of(results), results.folder.path, Links(results.folder)
-    gate_failures = failed_gates(results) if results.outline.gate else None
-    sections = chart_sections(study)
-    context = overview(study, gate_failures) | {"sections": sections}
+    gate_failures = failed_gates(results) if results.options.gate else None
+    views, sections = chart_sections(study)
+    context = overview(study, gate_failures) | {"sections": sections, "views": views}
     charts = {chart.file: chart.svg for section in sections for chart in section.charts}
     for outdated in {f"charts/{path.name}" for path in folder.glob("charts/*.svg")} - charts.keys():
         (folder / outdated).unlink(missing_ok=True)
@@ -57,18 +64,11 @@ def _write_experiment(results: Results, templates: Templates) -> dict[str, Any]:
         "summary.md": templates.fill("summary.md.j2", **context),
         "comparison.md": templates.fill("comparison.md.j2", **context),
     }
+    if sizing := sizing_json(study):
+        files[SIZING_FILE] = sizing
+    else:
+        (folder / SIZING_FILE).unlink(missing_ok=True)
     for name, content in (charts | files).items():
-        _write(folder / name, content)
-    for point in study.measured:
-        page = templates.fill("point.md.j2", **page_context(point, results.name, links))
-        _write(results.folder.run(point.entry.name) / "report.md", page)
+        write_if_changed(folder / name, content)
+    write_point_pages(study, templates, links)
     return context | {"explorer": explorer_data(study, links)}
-
-
-def _write(path: Path, text: str) -> None:
-    """An unchanged file is left alone, so that DVC need not hash it again."""
-    content = text.encode(errors="replace")
-    with suppress(FileNotFoundError):
-        if path.read_bytes() == content:
-            return
-    write_atomically(path, content, durable=False)

@@ -1,17 +1,23 @@
 """Jinja, set up so that whatever a template prints stays text."""
 
+import hashlib
+import os
 import re
 from collections.abc import Iterable
-from functools import lru_cache
+from contextlib import suppress
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import msgspec
+from markupsafe import Markup, escape
 
+from infersweep import __version__
 from infersweep.config.document import read_text
-from infersweep.errors import UsageError
+from infersweep.disk import cache_folder
+from infersweep.errors import UsageError, printable
 from infersweep.report.table import Marked, Table
-from infersweep.report.wording import printable
 
 OURS = Path(__file__).with_name("templates")
 
@@ -56,9 +62,22 @@ class Templates:
             "auto_reload": False,
         }
         self._overrides = overrides
-        self._html = jinja2.Environment(autoescape=True, **options)
-        self._markdown = jinja2.Environment(finalize=as_markdown, **options)
+        self._html = jinja2.Environment(
+            autoescape=True, bytecode_cache=_compiled("html"), **options
+        )
+        self._markdown = jinja2.Environment(
+            finalize=as_markdown, bytecode_cache=_compiled("md"), **options
+        )
         self._markdown.filters.update(code_block=code_block, safe=Markdown, table=_markdown_table)
+        self._html.filters.update(table=_html_table, compact_json=_script_json, printable=printable)
+
+    @cached_property
+    def version(self) -> str:
+        """Changes with the templates, and with the code that fills them."""
+        files = [*OURS.iterdir(), *OURS.parent.glob("*.py"), *OURS.parents[1].glob("analysis/*.py")]
+        files += self._overrides.rglob("*") if self._overrides else ()
+        content = b"".join(path.read_bytes() for path in sorted(files) if path.is_file())
+        return hashlib.sha256(content).hexdigest()
 
     def fill(self, name: str, /, **context: Any) -> str:
         environment = self._markdown if ".md" in name else self._html
@@ -84,11 +103,39 @@ def check_templates(folder: Path) -> None:
         raise UsageError(f"{folder} overrides no template; name a file one of {', '.join(ours)}")
 
 
+def _compiled(kind: str) -> jinja2.BytecodeCache | None:
+    """Compiling the templates takes longer than filling them for a small sweep."""
+    folder = cache_folder() / "templates" / __version__ / kind
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return jinja2.FileSystemBytecodeCache(str(folder)) if os.access(folder, os.W_OK) else None
+
+
 def _source(name: str, overrides: Path | None) -> str | None:
     """`default/NAME` is always ours, for a user's template to extend."""
     own = name.removeprefix("default/")
     paths = [overrides / name, OURS / own] if overrides and own == name else [OURS / own]
     return next((read_text(path) for path in paths if path.is_file()), None)
+
+
+def _script_json(data: Any) -> Markup:
+    """For a script element, which only a `<` could end."""
+    return Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c"))
+
+
+@lru_cache(maxsize=4096)
+def _html_cell(value: str | Marked) -> str:
+    if isinstance(value, str):
+        return value if _PLAIN(value) else str(escape(printable(value)))
+    return f'<span class="pill {escape(value.tone)}">{escape(value.text)}</span>'
+
+
+def _html_table(table: Table) -> Markup:
+    """In few bytes, for a point's page: a label begins each row, and figures follow."""
+    head = "<th>".join([_html_cell(column.title) for column in table.columns])
+    rows = "<tr><td>".join(["<td>".join(map(_html_cell, row)) for row in table.rows])
+    note = f'<p class="note">{_html_cell(table.note)}</p>' if table.note else ""
+    return Markup(f'<div class="scroll"><table><tr><th>{head}<tr><td>{rows}</table></div>{note}')
 
 
 def _markdown_cell(value: str | Marked) -> str:

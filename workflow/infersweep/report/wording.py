@@ -1,19 +1,12 @@
 """Numbers and text as people read them."""
 
 import math
-import re
-from collections.abc import Iterable
 
-from infersweep.analysis.metrics import METRICS
 from infersweep.analysis.verdict import Estimate
+from infersweep.model.metric import Metric
+from infersweep.model.metrics import METRICS
 
 ABSENT = "N/A"
-_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    """Without the control codes that would drive a terminal or break an SVG."""
-    return text if text.isprintable() else _CONTROL.sub("", text)
 
 
 def number(value: float | None) -> str:
@@ -29,6 +22,11 @@ def figure(value: float | None, metric: str) -> str:
     if value is not None and METRICS[metric].unit == "%":
         return f"{value:.1%}"
     return f"{value:.4g}" if value is not None and metric == "capacity" else number(value)
+
+
+def with_unit(value: float, metric: Metric, currency: str) -> str:
+    money = f" {currency}" * (metric.needs == "cost")
+    return figure(value, metric.name) + money + ("" if metric.unit == "%" else f" {metric.unit}")
 
 
 def with_margin(estimate: Estimate | None, metric: str) -> str:
@@ -49,18 +47,19 @@ def change(ratio: float) -> str:
 def change_interval(estimate: Estimate) -> str:
     if estimate.low is None or estimate.high is None:
         return ABSENT
+    if is_too_wide(estimate):
+        return "too wide to tell"
     return f"{change(estimate.low)} to {change(estimate.high)}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def is_too_wide(ratio: Estimate) -> bool:
+    """An interval from under half to over double tells a reader nothing."""
+    return ratio.low is not None and ratio.high is not None and ratio.low < 0.5 and ratio.high > 2
 
 
-def listed(words: Iterable[str], most: int = 6) -> str:
-    items = list(words)
-    if len(items) > most:
-        items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+def load_words(load: float, unit: str) -> str:
+    noun, slash, per = unit.partition("/")
+    return f"{load:g} {noun.removesuffix('s') if load == 1 else noun}{slash}{per}"
 
 
 def _margin(value: float, metric: str) -> str:

@@ -3,32 +3,44 @@
 from collections import Counter
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
-from infersweep.config.experiment import Outline
+from infersweep.audit.limits import Limits
+from infersweep.config.experiment import ExperimentSettings
 from infersweep.config.judging import Cost, Slo
 from infersweep.config.passthrough import as_text
+from infersweep.model.records import SCHEMA_VERSION, PointRecord
 from infersweep.plan.identity import flatten
-from infersweep.plan.targets import Experiment, Shelf
-from infersweep.store.record import SCHEMA_VERSION, PointRecord
+from infersweep.plan.targets import Category, Experiment
 
 LISTING_FILE = "plan.json"
 _OVERRIDES: dict[str, Any] = {"variants": {}, "sweep": {}, "exclude": []}  # may hold secrets
 
 
-class Listed(BaseModel):
-    shelf: Shelf
+class Listed(BaseModel, defer_build=True):
+    model_config = ConfigDict(populate_by_name=True)
+
+    category: Category = Field(alias="shelf")
     name: str
     variant: str
     repeat: int
     labels: dict[str, Any]
     slo: Slo | None = None
+    class_slos: dict[str, Slo] = Field(default_factory=dict, exclude_if=lambda slos: not slos)
     cost: Cost | None = None
+    max_error_rate: float | None = None
+    max_template_tokens: int | None = None
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.max_error_rate, self.max_template_tokens, self.slo, self.class_slos)
 
 
-class Listing(BaseModel):
+class Listing(BaseModel, defer_build=True):
+    model_config = ConfigDict(populate_by_name=True)
+
     schema_version: int = SCHEMA_VERSION
-    outline: Outline
+    options: ExperimentSettings = Field(alias="outline")
     variants: tuple[str, ...]
     baseline: str
     targets: list[Listed]
@@ -36,18 +48,21 @@ class Listing(BaseModel):
 
 def listing_of(experiment: Experiment) -> Listing:
     return Listing(
-        outline=experiment.outline.model_copy(update=_OVERRIDES),
+        options=experiment.options.model_copy(update=_OVERRIDES),
         variants=experiment.variants,
         baseline=experiment.baseline,
         targets=[
             Listed(
-                shelf=target.shelf,
+                category=target.category,
                 name=target.name,
                 variant=target.variant,
                 repeat=target.repeat,
                 labels=dict(target.labels),
                 slo=target.settings.slo,
+                class_slos=target.settings.load.class_slos,
                 cost=target.settings.cost,
+                max_error_rate=target.settings.load.max_error_rate,
+                max_template_tokens=target.settings.load.max_template_tokens,
             )
             for target in experiment.targets
         ],
@@ -67,7 +82,7 @@ def inferred_listing(records: dict[str, PointRecord]) -> Listing:
     variants = tuple(sorted({record.variant for record in records.values()})) or ("default",)
     targets = [
         Listed(
-            shelf="points",
+            category="points",
             name=name,
             variant=record.variant,
             repeat=record.repeat,
@@ -79,4 +94,6 @@ def inferred_listing(records: dict[str, PointRecord]) -> Listing:
         )
         for name, record in sorted(records.items())
     ]
-    return Listing(outline=Outline(), variants=variants, baseline=variants[0], targets=targets)
+    return Listing(
+        options=ExperimentSettings(), variants=variants, baseline=variants[0], targets=targets
+    )

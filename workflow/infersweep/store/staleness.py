@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 
-from infersweep.store.record import Fingerprint, Record
+from infersweep.model.records import Fingerprint, Record
+from infersweep.schedulers import LOCAL, SCHEDULERS
 
 _WORDS = {
     "engine_version": "the engine's version",
+    "worker_version": "the workers' version",
     "image_digest": "the image's digest",
     "model_revision": "the model's revision",
     "gpus": "the GPU",
@@ -43,12 +45,10 @@ def stale_reasons(
 
 def _is_seen_from_here(field: str, record: Record) -> bool:
     """A cluster's nodes share files with this machine, but not its GPUs, PATH or Docker daemon."""
-    if record.provenance.scheduler not in ("slurm", "ray") or field == "model_revision":
+    scheduler = SCHEDULERS.get(record.provenance.scheduler or "", LOCAL)
+    if scheduler.is_local or field == "model_revision":
         return True
-    return field != "gpus" and record.settings["server"]["runtime"]["kind"] not in (
-        "host",
-        "docker",
-    )
+    return field != "gpus" and record.view.server.runtime.kind not in ("host", "docker")
 
 
 def _shown(value: object) -> str:

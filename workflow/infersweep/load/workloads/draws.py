@@ -4,18 +4,14 @@ import hashlib
 import json
 import random
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from infersweep.config.load import Length, Load
+from infersweep.config.base import Affects, keys_affecting
+from infersweep.config.load import Length, Load, Pause
 from infersweep.load.workloads.checks import planned_requests
-
-# Who applies a load, and how it is judged, changes no prompt.
-_NOT_WORKLOAD = frozenset(
-    {"client", "runtime", "script", "args", "env", "cpus", "model", "tokenizer"}
-    | {"max_error_rate", "max_template_tokens"}
-)
 
 
 class Draws:
@@ -35,13 +31,37 @@ class Draws:
     def length(self, length: Length) -> int:
         return length.min + int(self._random.random() * (length.max - length.min + 1))
 
+    def share(self) -> float:
+        return self._random.random()
+
+    def pause(self, pause: Pause) -> float:
+        return pause.min + self.share() * (pause.max - pause.min)
+
+    def octets(self, count: int) -> NDArray[np.uint8]:
+        return self._bits.random_raw(-(-count // 8)).view(np.uint8)[:count]
+
     def gamma(self, shape: float) -> float:
         return self._random.gammavariate(shape, 1)
 
 
+def scrambled(numbers: NDArray[Any]) -> NDArray[np.uint64]:
+    """Random-looking bits that depend on each number alone (SplitMix64's mixing step)."""
+    bits = numbers * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    return np.asarray(bits, np.uint64)
+
+
 def point_key(load: Load, repeat: int) -> str:
     """Differs between the points of a launch, and is the same on every server."""
-    settings = {key: part for key, part in load.identity().items() if key not in _NOT_WORKLOAD}
+    shaping = keys_affecting(Load, Affects.PROMPTS)
+    settings = {key: part for key, part in load.identity().items() if key in shaping}
+    if load.mix:
+        settings["mix"] = {
+            name: {key: part for key, part in own.items() if key in (*shaping, "weight")}
+            for name, own in settings["mix"].items()
+        }
     return json.dumps([settings, repeat], sort_keys=True)
 
 

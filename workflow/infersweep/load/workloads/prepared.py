@@ -4,11 +4,10 @@ The cached file holds the rows in MessagePack, then their index, then the index'
 """
 
 import mmap
-import os
-import secrets
 import struct
 from array import array
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from hashlib import sha256
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,75 +15,95 @@ import numpy as np
 from msgspec import Struct, msgpack
 
 from infersweep.config.datasets import Dataset, DatasetFormat
-from infersweep.disk import cache_folder
+from infersweep.config.load import Load
+from infersweep.disk import cache_folder, replacing
 from infersweep.errors import SettingError
-from infersweep.load.workloads.files import read_rows
-from infersweep.load.workloads.rows import Row, as_row, format_of
+from infersweep.load.apis import APIS
+from infersweep.load.workloads.layouts import TRACES
+from infersweep.load.workloads.reader import DatasetReader, ReadOptions
+from infersweep.load.workloads.rows import Row
 from infersweep.load.workloads.tokenizer import Tokenizer
 
-_LAYOUT_VERSION = 1
+_LAYOUT_VERSION = 2
 _OFFSET = struct.Struct("<q")
 _ROW = msgpack.Decoder(Row)
 _BLOCK_SIZES = (512, 1024, 256, 128, 64, 32, 16)  # Mooncake's own comes first
+_BAILIAN_BLOCK = 16
+
+
+class Contents(Struct):
+    """What the reader found; see `DatasetReader`."""
+
+    format: DatasetFormat
+    rows_read: int
+    block_tokens: int | None
+    has_local_blocks: bool
+    time_problem: str | None
+    left_out: dict[str, int]
+    apis: list[str]  # that whole requests are for
 
 
 class _Index(Struct):
-    format: DatasetFormat
-    rows_read: int
-    entries: bytes  # per row: start, end, first prompt's tokens, first reply's tokens, blocks
+    contents: Contents
+    entries: bytes  # per row: start, end, first prompt's and first reply's tokens, blocks, session
     times_ms: bytes  # NaN where a row has none
 
 
 class PreparedDataset:
     def __init__(self, file: Path) -> None:
         with file.open("rb") as opened:
-            self._bytes = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
+            self._bytes = memoryview(mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ))
         (start,) = _OFFSET.unpack(self._bytes[-_OFFSET.size :])
         index = msgpack.decode(self._bytes[start : -_OFFSET.size], type=_Index)
-        self.format = index.format
-        self.rows_read = index.rows_read
+        self.contents = index.contents
+        self.format, self.rows_read = index.contents.format, index.contents.rows_read
+        self.is_trace = self.format in TRACES
         self.times_ms = np.frombuffer(index.times_ms, np.float64)
-        columns = np.frombuffer(index.entries, np.int64).reshape(-1, 5).T
-        self._starts, self._ends, self.input_tokens, self.output_tokens, self._blocks = columns
+        columns = np.frombuffer(index.entries, np.int64).reshape(-1, 6).T
+        self._starts, self._ends, self.input_tokens, self.output_tokens = columns[:4]
+        self.block_counts, self.sessions = columns[4:]  # a row that is in no session has -1
 
     def row(self, number: int) -> Row:
         return _ROW.decode(self._bytes[self._starts[number] : self._ends[number]])
 
+    @cached_property
     def block_tokens(self) -> int:
         """How many tokens one of a trace's `hash_ids` stands for: the size that fits most rows."""
+        if self.contents.block_tokens or self.format == "bailian":
+            return self.contents.block_tokens or _BAILIAN_BLOCK
         return max(
             _BLOCK_SIZES,
-            key=lambda size: int(((self.input_tokens + size - 1) // size == self._blocks).sum()),
+            key=lambda size: int((-(-self.input_tokens // size) == self.block_counts).sum()),
         )
 
 
-def prepare_dataset(dataset: Dataset, tokenizer: Tokenizer) -> PreparedDataset:
+def prepare_dataset(load: Load, tokenizer: Tokenizer) -> PreparedDataset:
     """Raises SettingError for a file that can't be read, or is in no known format."""
-    name = f"{dataset.sha256[:32]}-{tokenizer.digest[:16]}-{dataset.format or 'any'}"
-    return _opened(cache_folder() / "datasets" / f"{name}.{_LAYOUT_VERSION}", dataset, tokenizer)
+    dataset = load.dataset
+    assert isinstance(dataset, Dataset)
+    # A body with `messages` is never meant for the default API.
+    names_api = load.whole_requests and load.endpoint != "completions"
+    reading = ReadOptions(load.columns, load.whole_requests, load.endpoint if names_api else None)
+    way = repr((dataset.format, dataset.path.suffixes, reading, list(APIS), _LAYOUT_VERSION))
+    name = f"{dataset.sha256[:32]}-{tokenizer.digest[:16]}-{sha256(way.encode()).hexdigest()[:12]}"
+    return _opened(cache_folder() / "datasets" / name, dataset, reading, tokenizer)
 
 
 @lru_cache(maxsize=32)
-def _opened(file: Path, dataset: Dataset, tokenizer: Tokenizer) -> PreparedDataset:
+def _opened(
+    file: Path, dataset: Dataset, reading: ReadOptions, tokenizer: Tokenizer
+) -> PreparedDataset:
     try:
         return PreparedDataset(file)
     except (OSError, ValueError, struct.error):  # missing or damaged
-        _build(file, dataset, tokenizer)
+        _build(file, DatasetReader(dataset, reading, tokenizer))
     return PreparedDataset(file)
 
 
-def _build(file: Path, dataset: Dataset, tokenizer: Tokenizer) -> None:
-    partial = file.with_name(f".{secrets.token_hex(6)}.partial")
+def _build(file: Path, reader: DatasetReader) -> None:
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as out:
-                _write(dataset, tokenizer, out)
-                out.flush()
-                os.fsync(out.fileno())
-            partial.replace(file)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(file) as out:
+            _write(reader, out)
     except OSError as error:
         raise SettingError(
             "load.dataset",
@@ -93,34 +112,22 @@ def _build(file: Path, dataset: Dataset, tokenizer: Tokenizer) -> None:
         ) from None
 
 
-def _write(dataset: Dataset, tokenizer: Tokenizer, out: BinaryIO) -> None:
-    layout: DatasetFormat | None = None
-    rows_read, end = 0, 0
-    entries, times_ms = array("q"), array("d")
-    for raw in read_rows(dataset.path):
-        rows_read += 1
-        layout = layout or _as_declared(format_of(raw), dataset)
-        if layout and (row := as_row(raw, layout, tokenizer)):
-            start, end, first = end, end + out.write(msgpack.encode(row)), row.exchanges[0]
-            entries.extend((start, end, first.input_tokens, first.output_tokens, len(row.blocks)))
-            times_ms.append(np.nan if row.timestamp_ms is None else row.timestamp_ms)
-    if layout is None or not entries:
-        raise SettingError(
-            "load.dataset",
-            f"none of the {rows_read} rows in {dataset.path} holds a prompt. A row needs a user's "
-            "turn in `conversations` (ShareGPT) or `messages` (OpenAI), a `prompt`, or an "
-            "`input_length` (Mooncake)",
-        )
-    out.write(msgpack.encode(_Index(layout, rows_read, entries.tobytes(), times_ms.tobytes())))
+def _write(reader: DatasetReader, out: BinaryIO) -> None:
+    entries, times_ms, apis, end = array("q"), array("d"), set[str](), 0
+    for session, row in reader.rows():
+        start, end, first = end, end + out.write(msgpack.encode(row)), row.exchanges[0]
+        lengths = first.input_tokens, first.output_tokens, len(row.blocks)
+        entries.extend((start, end, *lengths, session))
+        times_ms.append(np.nan if first.time_ms is None else first.time_ms)
+        apis.update(filter(None, [row.api]))
+    contents = Contents(
+        format=reader.format or "openai",
+        rows_read=reader.rows_read,
+        block_tokens=reader.block_tokens,
+        has_local_blocks=reader.has_local_blocks,
+        time_problem=reader.time_problem,
+        left_out=dict(reader.left_out),
+        apis=sorted(apis),
+    )
+    out.write(msgpack.encode(_Index(contents, entries.tobytes(), times_ms.tobytes())))
     out.write(_OFFSET.pack(end))
-
-
-def _as_declared(found: DatasetFormat | None, dataset: Dataset) -> DatasetFormat | None:
-    """Only the content counts in an id, so the content alone must decide how it is read."""
-    if found and dataset.format and found != dataset.format:
-        raise SettingError(
-            "load.dataset",
-            f"config/datasets.yaml gives {dataset.name} the format {dataset.format}, but its rows "
-            f"are in the format {found}; correct the entry",
-        )
-    return found

@@ -1,86 +1,87 @@
-"""Brings the rows of every dataset format into one shape."""
+"""The one shape that the rows of every dataset are brought into, and how text rows get it."""
 
-import math
 import unicodedata
 from typing import Any
 
 from msgspec import Struct
 
-from infersweep.config.datasets import DatasetFormat
+from infersweep.load.workloads.cells import as_data, as_text
 from infersweep.load.workloads.tokenizer import Tokenizer
 
 _USER = frozenset({"human", "user", "prompter"})
 _ASSISTANT = frozenset({"gpt", "assistant", "chatgpt", "bing", "bard", "model", "bot"})
 _SYSTEM = frozenset({"system", "developer"})
-_PROMPT_KEYS = ("prompt", "text", "text_input", "question")
-_REPLY_KEYS = ("completion", "response", "answer", "output")
-_LENGTH_KEYS = ("output_tokens", "output_length", "max_tokens", "max_completion_tokens")
+PROMPT_KEYS = ("prompt", "text", "text_input", "question")
+_REPLY_KEYS = ("completion", "response", "answer", "output", "reply")
+MESSAGE_KEYS = ("conversations", "conversation", "messages")
 
 
 class Exchange(Struct, array_like=True):
     text: str
     input_tokens: int
     output_tokens: int  # 0: the row doesn't say
+    pause_s: float | None = None  # since the reply before it
+    time_ms: float | None = None
 
 
 class Row(Struct, array_like=True):
     exchanges: list[Exchange]
     system: str = ""  # its tokens count in the first exchange
-    # A trace's row has no text, but these:
-    timestamp_ms: float | None = None
+    # A trace's row has no text, but the ids of its blocks. A whole request has one for each part.
     blocks: list[int] = []
+    block_tokens: list[int] = []  # of each of a whole request's parts
+    body: memoryview | None = None  # a whole request, as JSON
+    api: str | None = None  # that it is for
+    # Within an agent's session: the request that it follows, and others that it waits for.
+    after: int | None = None
+    joins: list[int] = []
 
 
-def format_of(raw: Any) -> DatasetFormat | None:
-    raw = _fields(raw)
-    if "conversations" in raw or "conversation" in raw:
-        return "sharegpt"
-    if "messages" in raw:
-        return "openai"
-    if any(key in raw for key in _PROMPT_KEYS):
-        return "prompts"
-    return "mooncake" if "input_length" in raw else None
-
-
-def as_row(raw: Any, layout: DatasetFormat, tokenizer: Tokenizer) -> Row | None:
-    """None for a row that holds no prompt."""
-    raw = _fields(raw)
-    stated = next(filter(None, (_count(raw.get(key)) for key in _LENGTH_KEYS)), 0)
-    if layout == "mooncake":
-        return _trace_row(raw, stated)
-    if layout == "prompts":
-        said = [("user", _first_text(raw, _PROMPT_KEYS)), ("gpt", _first_text(raw, _REPLY_KEYS))]
+def text_row(
+    fields: dict[str, Any], is_chat: bool, stated: int, tokenizer: Tokenizer
+) -> Row | None:
+    """None for a row that holds no prompt. `stated` is its output length, if it gives one."""
+    if is_chat:
+        said = [(_role(each), _first_text(each, ("value", "content"))) for each in _listed(fields)]
     else:
-        listed = raw.get("conversations") or raw.get("conversation") or raw.get("messages")
-        said = _messages(listed if isinstance(listed, list) else [])
+        said = [("user", _prompt(fields)), ("gpt", _first_text(fields, _REPLY_KEYS))]
     if not (pairs := _pairs(said)):
         return None
     exchanges = [
         Exchange(text, tokenizer.count(text), stated or tokenizer.count(reply))
         for text, reply in pairs
     ]
-    system = next((text for role, text in said if role in _SYSTEM), _text(raw.get("system")))
+    system = next((text for role, text in said if role in _SYSTEM), as_text(fields.get("system")))
     exchanges[0].input_tokens += tokenizer.count(system)
     return Row(exchanges, system)
 
 
-def _fields(raw: Any) -> dict[str, Any]:
-    if isinstance(raw, str):
-        return {"prompt": raw}
-    if isinstance(raw, list):
-        return {"messages": raw}
-    if not isinstance(raw, dict):
-        return {}
-    # OpenAI's batch files have the request under `body`, and TensorRT-LLM's datasets under `input`.
-    return next((raw[key] for key in ("body", "input") if isinstance(raw.get(key), dict)), raw)
+def parts_left_out(fields: dict[str, Any]) -> list[str]:
+    """What a request holds beyond the text of its first turn."""
+    messages = _listed(fields)
+    roles = [role for role in map(_role, messages) if role not in _SYSTEM]
+    contents = [each["content"] for each in messages if isinstance(each.get("content"), list)]
+    kinds = {str(part.get("type")) for parts in contents for part in parts if type(part) is dict}
+    found = {
+        "tools": fields.get("tools") or fields.get("functions"),
+        # A row that ends with a reply is a conversation, and `turns` says how much of it to send.
+        "history": "messages" in fields and len(roles) > 1 and roles[-1] not in _ASSISTANT,
+        "tool results": {"tool", "function"} & set(roles) or "tool_result" in kinds,
+        "images": any("image" in kind for kind in kinds),
+        "response_format": fields.get("response_format"),
+    }
+    return [name for name, is_there in found.items() if is_there]
 
 
-def _messages(listed: list[Any]) -> list[tuple[str, str]]:
-    return [
-        (_role(item), _first_text(item, ("value", "content")))
-        for item in listed
-        if isinstance(item, dict)
-    ]
+def _prompt(fields: dict[str, Any]) -> str:
+    # Alpaca and Dolly keep the task apart from the text that it is about.
+    task = as_text(fields.get("instruction")), _first_text(fields, ("input", "context"))
+    return _first_text(fields, PROMPT_KEYS) or "\n\n".join(filter(None, task)) * bool(task[0])
+
+
+def _listed(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    listed = as_data(next(filter(None, map(fields.get, MESSAGE_KEYS)), None))
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
 
 
 def _role(message: dict[str, Any]) -> str:
@@ -100,39 +101,5 @@ def _pairs(said: list[tuple[str, str]]) -> list[tuple[str, str]]:
     return [*pairs, (question, "")] if question else pairs
 
 
-def _trace_row(raw: dict[str, Any], output_tokens: int) -> Row | None:
-    input_tokens, blocks = _count(raw.get("input_length")), raw.get("hash_ids") or []
-    if not input_tokens or not isinstance(blocks, list):
-        return None
-    ids = [_number(block) for block in blocks]
-    if None in ids:
-        return None
-    exchange = Exchange("", input_tokens, output_tokens)
-    whole = [int(block) % 2**63 for block in ids if block is not None]
-    return Row([exchange], timestamp_ms=_number(raw.get("timestamp")), blocks=whole)
-
-
-def _first_text(raw: dict[str, Any], keys: tuple[str, ...]) -> str:
-    return next(filter(None, (_text(raw.get(key)) for key in keys)), "")
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, list):  # OpenAI's content parts
-        value = "\n".join(_text(part.get("text")) for part in value if isinstance(part, dict))
-    # Half of a surrogate pair is valid JSON, but no tokenizer or server takes it.
-    return value.encode(errors="replace").decode().strip() if isinstance(value, str) else ""
-
-
-def _number(value: Any) -> float | None:
-    if type(value) is int:
-        return value
-    try:
-        number = float(value)
-    except (TypeError, ValueError):
-        return None
-    return number if math.isfinite(number) else None
-
-
-def _count(value: Any) -> int:
-    number = _number(value)
-    return int(number) if number and 0 < number < 2**31 else 0
+def _first_text(fields: dict[str, Any], keys: tuple[str, ...]) -> str:
+    return next(filter(None, (as_text(fields.get(key)) for key in keys)), "")

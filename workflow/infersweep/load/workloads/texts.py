@@ -4,41 +4,48 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from infersweep.config.load import Load
-from infersweep.load.workloads.conversation import Conversation, Turn, fingerprint_of
+from infersweep.load.apis import APIS
+from infersweep.load.conversation import Conversation, Turn, fingerprint_of
 from infersweep.load.workloads.draws import Draws
 from infersweep.load.workloads.rows import Exchange, Row
-from infersweep.load.workloads.synthetic import Wording
+from infersweep.load.workloads.synthetic import Prefixes, PromptBuilder
 
 _BREAK = "\n\n"
 _SPARE_TOKENS = 8  # joining can merge tokens
 
 
 @dataclass
-class Texts:
+class DatasetPrompts:
     load: Load
-    wording: Wording
+    builder: PromptBuilder
     rows: Iterator[Row]  # endless
-    prefix: str
+    prefixes: Prefixes
     tags: Draws
     lengths: Draws
+    most_turns: int | None
 
     def __iter__(self) -> Iterator[Conversation]:
         while True:
-            tag = "" if self.load.verbatim else self.wording.tag(self.tags)
-            opening = " ".join(filter(None, (self.prefix, tag)))
-            yield self._fitted(opening) if self.load.input_tokens else self._as_written(opening)
+            tag = "" if self.load.verbatim else self.builder.tag(self.tags)
+            prefix, cacheable = self.prefixes.draw()
+            opening = " ".join(
+                filter(None, (self.builder.text(prefix) if len(prefix) else "", tag))
+            )
+            made = self._fitted(opening) if self.load.input_tokens else self._as_written(opening)
+            made.turns[0].cacheable_tokens = cacheable
+            yield made
 
     def _as_written(self, opening: str) -> Conversation:
-        load, row, count = self.load, next(self.rows), self.wording.tokenizer.count
+        load, row, count = self.load, next(self.rows), self.builder.tokenizer.count
         first = row.exchanges[0]
-        if row.system and load.endpoint == "chat":
+        if row.system and APIS[load.endpoint].has_chat_template:
             system, text = _joined(opening, row.system), first.text
         else:
             system, text = "", _joined(opening, row.system, first.text)
-        tokens = count(system) + count(text) + self.wording.special_tokens
+        tokens = count(system) + count(text) + self.builder.special_tokens
         turns = [Turn(text, tokens, self._output(first))]
         context = tokens + turns[0].output_tokens
-        for exchange in row.exchanges[1 : load.turns]:
+        for exchange in row.exchanges[1 : self.most_turns]:
             output = self._output(exchange)
             context += exchange.input_tokens + output
             if not output or context > (load.max_context_tokens or context):
@@ -49,7 +56,7 @@ class Texts:
     def _fitted(self, opening: str) -> Conversation:
         assert self.load.input_tokens
         tokens = self.lengths.length(self.load.input_tokens)
-        text, output = self._text_of(tokens - self.wording.special_tokens, opening)
+        text, output = self._text_of(tokens - self.builder.special_tokens, opening)
         turns = [Turn(text, tokens, output)]
         for _ in range(self.load.turns - 1):
             later, output = self._text_of(self.lengths.length(self.load.input_tokens), "")
@@ -64,21 +71,20 @@ class Texts:
             row = next(self.rows)
             exchanges += row.exchanges
             own = sum(exchange.input_tokens for exchange in row.exchanges)
-            missing -= max(1, own - self.wording.tokenizer.count(row.system))
+            missing -= max(1, own - self.builder.tokenizer.count(row.system))
         whole = _joined(opening, *(exchange.text for exchange in exchanges))
-        return self.wording.tokenizer.fit(whole, tokens), self._output(exchanges[0])
+        return self.builder.tokenizer.fit(whole, tokens), self._output(exchanges[0])
 
     def _output(self, exchange: Exchange) -> int:
-        asked = self.load.output_tokens
-        return self.lengths.length(asked) if asked else exchange.output_tokens
+        return self.builder.output_tokens(self.load, self.lengths, exchange.output_tokens)
 
 
-def added_tokens(load: Load, wording: Wording) -> int:
+def added_tokens(load: Load, builder: PromptBuilder) -> int:
     """How many more tokens a prompt has than its row."""
-    opening = load.prefix_tokens + (0 if load.verbatim else wording.tag_tokens)
-    count = wording.tokenizer.count
+    opening = load.prefix_tokens + (0 if load.verbatim else builder.tag_tokens)
+    count = builder.tokenizer.count
     joint = count(_joined("a", "a")) - 2 * count("a") if opening else 0
-    return opening + joint + wording.special_tokens
+    return opening + joint + builder.special_tokens
 
 
 def _joined(*parts: str) -> str:

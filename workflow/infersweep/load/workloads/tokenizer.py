@@ -8,13 +8,26 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
+from infersweep.config.paths import Location
 from infersweep.disk import file_sha256
 from infersweep.errors import SettingError
 
-WORDS = "words"
+WORDS, SERVER = "words", "server"
 _KEY = "load.tokenizer"
-_REMEDY = "set it to a hub name, a folder with a tokenizer.json, that file, or `words`"
+_REMEDY = "set it to a hub name, a folder with a tokenizer.json, that file, `server` or `words`"
 _FEWEST_WORDS = 16
+_CHARACTERS_PER_TOKEN = 4
+_COMMON = """
+    the and for you are was not but all can her his one our out day get has him how man new now old
+    see two way who did its let put say she too use any may own off end why try ask big few top set
+    run far low red bad car air art age law war key job act add bit box cut die eat eye fit fun gas
+    got hit hot ice lot map men mix net oil pay per raw sea sit six son sun tax ten via web win yes
+"""
+COMMON_WORDS = _COMMON.split()  # nearly every tokenizer has a token for each
+
+
+class NoTokenizerFileError(SettingError):
+    """The model is there, and keeps its tokenizer in another form."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,8 @@ class Vocabulary:
 
 class Tokenizer(ABC):
     digest: str
+    is_exact = True  # `count` is more than a guess
+    tokens_per_word: float = 1  # of the vocabulary
     # What a server puts around a completion's prompt, such as a BOS token.
     opening_ids: tuple[int, ...] = ()
     closing_ids: tuple[int, ...] = ()
@@ -66,6 +81,36 @@ class WordTokenizer(Tokenizer):
     def _start_of(self, text: str, tokens: int) -> str:
         ends = [word.end() for word in islice(re.finditer(r"\S+", text), tokens)]
         return text[: ends[-1]] if ends else ""
+
+
+@dataclass(frozen=True)
+class ServerCounts:
+    """How a server counts `COMMON_WORDS`."""
+
+    per_word: float = 1
+    around: int = 0  # the special tokens of a prompt without a template
+
+    @property
+    def source(self) -> str:
+        """For `open_tokenizer`."""
+        return f"{SERVER}:{self.per_word}:{self.around}"
+
+
+class ServerTokenizer(WordTokenizer):
+    """For a model whose tokenizer we don't have. It knows no token's id, and counts no text."""
+
+    digest = SERVER
+    is_exact = False
+
+    def __init__(self, counts: ServerCounts) -> None:
+        self.tokens_per_word, self.opening_ids = counts.per_word, (0,) * counts.around
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(COMMON_WORDS, [0] * len(COMMON_WORDS))
+
+    def count(self, text: str) -> int:
+        return max(super().count(text), len(text) // _CHARACTERS_PER_TOKEN)
 
 
 class FileTokenizer(Tokenizer):
@@ -116,9 +161,18 @@ class FileTokenizer(Tokenizer):
         return list(self._compiled.encode(text, add_special_tokens=False).ids)
 
 
+def name_of(setting: Location) -> str:
+    """What `open_tokenizer` takes. A folder that is called `words` doesn't hide that name."""
+    return str(setting) if setting in (WORDS, SERVER) else setting.source
+
+
 @cache
 def open_tokenizer(source: str) -> Tokenizer:
-    """`source` is `words`, a hub name or an absolute path. Raises SettingError."""
+    """`source` is `words`, `server`, a hub name or an absolute path. Raises SettingError."""
+    name, *counts = source.split(":")
+    if name == SERVER:
+        known = ServerCounts(float(counts[0]), int(counts[1])) if counts else ServerCounts()
+        return ServerTokenizer(known)
     return WordTokenizer() if source == WORDS else FileTokenizer(tokenizer_file(source))
 
 
@@ -126,25 +180,30 @@ def tokenizer_file(source: str) -> Path:
     """The tokenizer.json of a hub name or an absolute path. Raises SettingError."""
     path = Path(source)
     if path.suffix.lower() == ".gguf":
-        raise SettingError(_KEY, f"the GGUF file {source} gives no tokenizer; {_REMEDY}")
+        raise NoTokenizerFileError(_KEY, f"the GGUF file {source} gives no tokenizer; {_REMEDY}")
     if not path.is_absolute():
         return _from_hub(source)
     file = path / "tokenizer.json" if path.is_dir() else path
     if not file.is_file():
-        raise SettingError(_KEY, f"there is no {file} on this machine; {_REMEDY}")
+        kind = NoTokenizerFileError if path.is_dir() else SettingError
+        raise kind(_KEY, f"there is no {file} on this machine; {_REMEDY}")
     return file
 
 
 def _from_hub(name: str) -> Path:
     """The cached copy comes first, so that a node without a network uses what the driver got."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import RemoteEntryNotFoundError
 
+    cached = None
     try:
         cached = try_to_load_from_cache(name, "tokenizer.json")
         return Path(cached if isinstance(cached, str) else hf_hub_download(name, "tokenizer.json"))
     except Exception as error:  # the hub's errors share no base with those of its HTTP client
         cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        raise SettingError(
+        # The cache remembers a file that a repository lacks.
+        is_lacking = isinstance(error, RemoteEntryNotFoundError) or cached is not None
+        raise (NoTokenizerFileError if is_lacking else SettingError)(
             _KEY,
             f"can't get the tokenizer.json of {name} ({cause}); {_REMEDY}. "
             "A gated model needs HF_TOKEN",

@@ -1,17 +1,20 @@
 """The look that all charts share, and the step from Vega-Lite to SVG."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from infersweep.report.wording import printable
+from infersweep.errors import printable
 
 Spec = dict[str, Any]
 
-WIDTH, HEIGHT = 450, 240
-WIDE = 980
-INK, FAINT = "#1f2933", "#5f6b7a"
+# A chart and its axes fit a phone at full size. A wide one is drawn a second time for phones.
+WIDTH, HEIGHT = 290, 200
+WIDE = 900
+# report.css finds these colours by their values, and turns them for a dark page.
+INK, FAINT, MISS = "#1f2933", "#5f6b7a", "#c0262d"
 # Okabe and Ito's colours, then Paul Tol's. Shapes and dashes tell variants apart as well.
 COLOURS = (
     "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9",
@@ -23,7 +26,7 @@ _CONFIG = {
     "font": _FONT,
     "view": {"stroke": None},
     # Room for the wider letters of a viewer that lacks these fonts.
-    "padding": {"left": 12, "top": 5, "right": 12, "bottom": 5},
+    "padding": {"left": 4, "top": 5, "right": 8, "bottom": 5},
     "axis": {
         "domainColor": "#c9d0d8",
         "tickColor": "#c9d0d8",
@@ -40,11 +43,10 @@ _CONFIG = {
         "orient": "bottom",
         "labelFontSize": 12,
         "labelColor": INK,
-        "labelLimit": 420,
+        "labelLimit": 300,
         "titleColor": FAINT,
         "titleFontWeight": "normal",
-        "titleLimit": 400,
-        "columnPadding": 16,
+        "titleLimit": 300,
         "offset": 12,
     },
     "title": {
@@ -52,7 +54,7 @@ _CONFIG = {
         "color": INK,
         "fontSize": 14,
         "offset": 12,
-        "limit": 500,
+        "limit": 340,
         "subtitleColor": FAINT,
         "subtitleFontSize": 11,
     },
@@ -78,8 +80,15 @@ class Palette:
 
     def _channel(self, values: Sequence[Any], legend: bool) -> Spec:
         chosen = [values[index % len(values)] for index in range(len(self.variants))]
-        columns = max(1, self.width // (36 + 7 * max(map(len, self.variants))))
-        shown = {"title": None, "columns": columns, "symbolOpacity": 1}
+        letters = max(map(len, self.variants))
+        columns = max(1, self.width // (36 + 7 * letters))
+        # The padding leaves room for the wider letters of a viewer that lacks our fonts.
+        shown = {
+            "title": None,
+            "columns": columns,
+            "columnPadding": 12 + letters,
+            "symbolOpacity": 1,
+        }
         return {
             "field": "variant",
             "type": "nominal",
@@ -91,7 +100,7 @@ class Palette:
 def draw(spec: Spec, title: str, subtitle: str, name: str) -> str:
     import vl_convert
 
-    heading = {"text": title, **({"subtitle": subtitle} if subtitle else {})}
+    heading = {"text": title, **({"subtitle": textwrap.wrap(subtitle, 56)} if subtitle else {})}
     whole = _cleaned({**spec, "title": heading, "config": _CONFIG, "background": "white"})
     svg = vl_convert.vegalite_to_svg(whole, allowed_base_urls=[])
     # Vega numbers these across all that a process has drawn.

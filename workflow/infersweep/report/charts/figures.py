@@ -5,65 +5,91 @@ from collections.abc import Sequence
 import numpy as np
 
 from infersweep.analysis.comparison import Comparison
-from infersweep.analysis.curves import LOAD_AXES, Curve, frontier
+from infersweep.analysis.curves import LOAD_AXES, Curve, frontier, setting_of
 from infersweep.analysis.grid import Cell, Scenario, scenario_name, short_label
-from infersweep.analysis.latencies import Latencies
-from infersweep.analysis.metrics import LATENCIES, METRICS
 from infersweep.analysis.verdict import Ratio
+from infersweep.model.metrics import DISTRIBUTIONS, METRICS
+from infersweep.model.samples import Samples
 from infersweep.report.charts import specs
-from infersweep.report.charts.drawing import Palette, Spec
+from infersweep.report.charts.drawing import COLOURS, Palette, Spec
 from infersweep.report.wording import change, change_interval, figure, number, with_margin
 
 _SHARES = [0, 1, 2.5, *range(5, 100, 5), 97.5, 99, 100]
+_OTHERS = "all others"
 
 
 def pareto(cells: Sequence[Cell], per_gpu: bool, palette: Palette) -> Spec | None:
+    """Each server that was swept has a colour of its own, the best first."""
     rate = "output_tokens_per_s_per_gpu" if per_gpu else "output_tokens_per_s"
     per = "GPU" if per_gpu else "server"
+    shared = set.intersection(*(set(cell.scenario) for cell in cells))
+
+    def server(cell: Cell) -> str:
+        own = tuple(label for label in setting_of(cell.scenario) if label not in shared)
+        names = [cell.variant] * (len(palette.variants) > 1 or not own)
+        return ", ".join([*names, *[scenario_name(own)] * bool(own)])
+
     rows: list[Spec] = [
         {
-            "variant": cell.variant,
+            "variant": server(cell),
             "x": x,
             "y": y,
+            "misses": cell.meets_slo is False,
             "load": next((f"{v:g}" for k, v in cell.scenario if _is_load(k, v)), ""),
-            "tip": f"{_where(cell)}: {number(y)} tokens/s per {per}, {number(x)} per user",
+            "tip": f"{_where(cell)}: {number(y)} tokens/s per {per}, {number(x)} per user"
+            + _slo_words(cell),
         }
         for cell in cells
         if (x := cell.mean("tokens_per_s_per_user")) and (y := cell.mean(rate))
     ]
     if len(rows) < 2:
         return None
-    groups = [("own", [row for row in rows if row["variant"] == v]) for v in palette.variants]
+    ranked = sorted(rows, key=lambda row: (row["misses"], -row["y"]))
+    servers = list({row["variant"]: None for row in ranked})
+    if set(servers) <= set(palette.variants):
+        servers = list(palette.variants)
+    elif len(servers) > len(COLOURS):
+        servers = servers[: len(COLOURS) - 1]
+        rows = [row if row["variant"] in servers else row | {"variant": _OTHERS} for row in rows]
+    groups = [("own", [row for row in rows if row["variant"] == name]) for name in servers]
     for flag, group in [*groups, ("best", rows)]:
         kept = frontier([(row["x"], row["y"]) for row in group])
         for index, row in enumerate(group):
             row[flag] = index in kept
-    _thin_labels([row for row in rows if row["best"]])
-    return specs.pareto(rows, "Speed per user (tokens/s)", f"Output per {per} (tokens/s)", palette)
+    servers += [_OTHERS] * any(row["variant"] == _OTHERS for row in rows)
+    _thin_labels([row for row in rows if row["best"]], palette.width)
+    tpot = _limit(cells, "tpot_ms.p50")
+    speed = 1000 / tpot if tpot else _limit(cells, "tokens_per_s_per_user")
+    titles = "Speed per user (tokens/s)", f"Output per {per} (tokens/s)"
+    return specs.pareto(rows, *titles, Palette(servers, palette.width), speed)
 
 
-def against_load(curves: Sequence[Curve], metric: str, palette: Palette) -> Spec | None:
+def against_load(curves: Sequence[Curve], metric: str, title: str, palette: Palette) -> Spec | None:
     rows = [
         row | {"load": load, "knee": load == knee}
         for curve, knee in ((curve, curve.knee) for curve in curves)
         for load, cell in curve.cells.items()
-        if (row := _estimate_row(cell, metric))
+        if (row := estimate_row(cell, metric))
     ]
     if not rows:
         return None
-    y = specs.value_axis(rows, METRICS[metric].title, log=not METRICS[metric].higher_is_better)
-    return specs.against_load(rows, _load_title(curves[0]), y, palette)
+    limit = _limit([cell for curve in curves for cell in curve.cells.values()], metric)
+    y = specs.value_axis(rows, title, log=not METRICS[metric].higher_is_better, limit=limit)
+    return specs.against_load(rows, load_title(curves[0]), y, palette, limit=limit)
 
 
-def by_scenario(cells: Sequence[Cell], metric: str, palette: Palette) -> Spec | None:
+def by_scenario(cells: Sequence[Cell], metric: str, title: str, palette: Palette) -> Spec | None:
     rows = [
         row | {"row": scenario_name(cell.scenario) if cell.scenario else cell.variant}
         for cell in cells
-        if (row := _estimate_row(cell, metric))
+        if (row := estimate_row(cell, metric))
     ]
     if not rows:
         return None
-    return specs.by_row(rows, specs.value_axis(rows, METRICS[metric].title, log=False), palette)
+    limit = _limit(cells, metric)
+    return specs.by_row(
+        rows, specs.value_axis(rows, title, log=False, limit=limit), palette, limit=limit
+    )
 
 
 def overall_changes(comparisons: Sequence[Comparison], palette: Palette) -> Spec | None:
@@ -97,50 +123,75 @@ def changes_against_load(
     if not rows:
         return None
     y = _change_axis(rows, comparisons[0])
-    return specs.against_load(rows, _load_title(curves[0]), y, palette, comparisons[0].threshold)
+    return specs.against_load(rows, load_title(curves[0]), y, palette, comparisons[0].threshold)
 
 
-def heat_map(cells: Sequence[Cell], axes: Sequence[str], metric: str) -> Spec | None:
-    rows = [
+def heat_maps(cells: Sequence[Cell], axes: Sequence[str], metric: str) -> dict[str, Spec]:
+    """By variant. They share their axes and their colours."""
+    rows: list[Spec] = [
         row
         | {"x": str(labels[axes[0]]), "y": str(labels[axes[1]])}
         | {"text": figure(cell.mean(metric), metric)}
         for cell, labels in ((cell, dict(cell.scenario)) for cell in cells)
-        if (row := _estimate_row(cell, metric))
+        if (row := estimate_row(cell, metric))
     ]
     x, y = (
         {"title": _axis_title(axis), "sort": _ordered([dict(c.scenario)[axis] for c in cells])}
         for axis in axes
     )
-    variants = list({row["variant"]: None for row in rows})
-    return specs.heat_map(rows, x, y, METRICS[metric].title, variants) if len(rows) > 2 else None
+    values = [row["value"] for row in rows]
+    return {
+        variant: specs.heat_map(
+            [row for row in rows if row["variant"] == variant], x, y, METRICS[metric].title, values
+        )
+        for variant in {row["variant"]: None for row in rows if len(rows) > 2}
+    }
 
 
-def distribution(samples: dict[str, list[Latencies]], name: str, palette: Palette) -> Spec | None:
+def distribution(samples: dict[str, list[Samples]], name: str, palette: Palette) -> Spec | None:
     rows: list[Spec] = []
+    metric = DISTRIBUTIONS[name]
     for variant, repeats in samples.items():
-        values = np.concatenate([[], *(latencies.succeeded(name) for latencies in repeats)])
+        values = np.concatenate([[], *(metric.values(each)[each.succeeded] for each in repeats)])
+        values = values[~np.isnan(values)]
         if values.size:
             rows += [
                 {"variant": variant, "share": share, "value": round(float(value), 4)}
                 for share, value in zip(_SHARES, np.percentile(values, _SHARES), strict=True)
             ]
-    title = f"{LATENCIES[name][0].upper()}{LATENCIES[name][1:]} (ms)"
-    return specs.distribution(rows, title, palette) if rows else None
+    return specs.distribution(rows, metric.title, palette) if rows else None
 
 
-def _estimate_row(cell: Cell, metric: str) -> Spec | None:
+def estimate_row(cell: Cell, metric: str, *, with_slo: bool = True) -> Spec | None:
     if not (estimate := cell.estimate(metric)):
         return None
-    unit = METRICS[metric].unit
-    scale, suffix = (100, "") if unit == "%" else (1, f" {unit}")
+    unit, scale = METRICS[metric].unit, METRICS[metric].scale
+    suffix = "" if unit == "%" else f" {unit}"
     return {
         "variant": cell.variant,
         "value": estimate.value * scale,
         "low": estimate.low and estimate.low * scale,
         "high": estimate.high and estimate.high * scale,
-        "tip": f"{_where(cell)}: {with_margin(estimate, metric)}{suffix}",
+        "tip": f"{_where(cell)}: {with_margin(estimate, metric)}{suffix}"
+        + _slo_words(cell) * with_slo,
+        "misses": cell.meets_slo is False,
     }
+
+
+def _slo_words(cell: Cell) -> str:
+    if not any(point.slo for point in cell.points):
+        return ""
+    return {True: "; meets the SLO", False: "; misses the SLO", None: "; SLO unknown"}[
+        cell.meets_slo
+    ]
+
+
+def _limit(cells: Sequence[Cell], metric: str) -> float | None:
+    """The SLO's limit on this figure, as a chart shows it, if the cells share one."""
+    slos = (cell.points[0].entry.slo for cell in cells if cell.valid)
+    limits = {slo.limits.get(metric) if slo else None for slo in slos}
+    limit = limits.pop() if len(limits) == 1 else None
+    return limit and limit * (100 if METRICS[metric].unit == "%" else 1)
 
 
 def _change_row(comparison: Comparison, ratio: Ratio, scenario: Scenario) -> Spec:
@@ -166,12 +217,16 @@ def _change_axis(rows: list[Spec], comparison: Comparison) -> Spec:
     return specs.change_axis(rows, f"Change in {comparison.metric.label} (%)", comparison.threshold)
 
 
-def _thin_labels(rows: list[Spec]) -> None:
+def _thin_labels(rows: list[Spec], pixels: int) -> None:
     """Drops a label that would be printed over its neighbour's."""
     width, height = (max(row[key] for row in rows) for key in "xy")
     last = None
     for row in sorted(rows, key=lambda row: row["x"]):
-        if last and row["x"] - last["x"] < width / 30 and last["y"] - row["y"] < height / 18:
+        if (
+            last
+            and row["x"] - last["x"] < width * 30 / pixels
+            and last["y"] - row["y"] < height / 18
+        ):
             row["load"] = ""
         else:
             last = row
@@ -185,7 +240,7 @@ def _where(cell: Cell) -> str:
     return f"{cell.variant}, {scenario_name(cell.scenario)}" if cell.scenario else cell.variant
 
 
-def _load_title(curve: Curve) -> str:
+def load_title(curve: Curve) -> str:
     return _axis_title(curve.axis).capitalize()
 
 

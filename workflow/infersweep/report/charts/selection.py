@@ -1,21 +1,24 @@
 """Chooses the charts of a report. Their number is bounded, however large the sweep."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
-from typing import TypeVar
 
 from infersweep.analysis.curves import Curve
 from infersweep.analysis.grid import Cell, Scenario, scenario_name, short_label
-from infersweep.analysis.latencies import read_latencies
-from infersweep.analysis.metrics import METRICS
 from infersweep.analysis.study import Study
-from infersweep.report.charts import figures
-from infersweep.report.charts.drawing import COLOURS, Palette, Spec, draw
-
-Item = TypeVar("Item")
+from infersweep.model.measurement import SAMPLES_FILE
+from infersweep.model.metrics import METRICS
+from infersweep.model.samples import Samples
+from infersweep.report.charts import figures, mix
+from infersweep.report.charts.drawing import COLOURS, WIDE, Palette
+from infersweep.report.charts.history import history_section
+from infersweep.report.charts.section import Section, evenly
+from infersweep.report.charts.tuning import tuning_section
 
 _INTERVALS = "Means over repeats, with 95% intervals, which are cut at the edge if very wide."
+_MISSES = "A red cross marks a point that misses the SLO."
 _MOST_VIEWS = 6
 _MOST_BARS = 36
 _MOST_MARKS = 600
@@ -27,6 +30,7 @@ _OF_LOAD = {
     "ttft_ms.p99": "Time to the first token",
     "tpot_ms.p50": "Time per output token",
 }
+_OF_POOLING = {"requests_per_s": "Throughput", "total_tokens_per_s": "Tokens read"}
 _WHEN_PRESENT = {
     "goodput_requests_per_s": "Goodput",
     "cost_per_million_output_tokens": "Cost",
@@ -34,62 +38,53 @@ _WHEN_PRESENT = {
 }
 
 
-@dataclass(frozen=True)
-class Chart:
-    file: str  # from the experiment's folder
-    title: str
-    view: str  # the part of the sweep that it shows; a reader picks one at a time
-    svg: str
-    wide: bool
-
-
-@dataclass
-class Section:
-    key: str
-    title: str
-    notes: list[str]
-    stamp: str  # printed in each chart, since an SVG travels without its page
-    charts: list[Chart] = field(default_factory=list)
-
-    @property
-    def views(self) -> list[str]:
-        return list({chart.view: None for chart in self.charts if chart.view})
-
-    def add(self, spec: Spec | None, title: str, view: str = "", wide: bool = False) -> None:
-        if spec:
-            name = f"{self.key}-{len(self.charts) + 1}"
-            svg = draw(spec, title, " · ".join(filter(None, [self.stamp, view])), name)
-            self.charts.append(Chart(f"charts/{name}.svg", title, view, svg, wide))
-
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
-
-    def some(self, items: Sequence[Item], most: int, noun: str) -> Sequence[Item]:
-        """At most so many, spread evenly from the first to the last."""
-        if len(items) <= most:
-            return items
-        self.note(f"Charted: {most} of {len(items):,} {noun}. The table of points has all.")
-        return [items[round(index * (len(items) - 1) / (most - 1))] for index in range(most)]
-
-
-def chart_sections(study: Study) -> list[Section]:
+def chart_sections(study: Study) -> tuple[list[str], list[Section]]:
+    """The parts of the sweep that a reader can choose among, the best first, and their charts."""
+    if _is_smoke_test(study):
+        return [], []
     selection = _Selection(study)
     sections = [
+        tuning_section(study.results.tuning, study.currency, selection.stamp),
+        history_section(study.trend, study.currency, selection.stamp),
         selection.frontier(),
         selection.load() if study.curves else selection.scenarios(),
+        selection.classes(),
         selection.changes(),
         selection.heat_map(),
         selection.distributions(),
     ]
-    return [section for section in sections if section.charts]
+    has_choice = any(chart.shown_in for section in sections for chart in section.charts)
+    views = [scenario_name(view) for view in selection.views if has_choice]
+    return views, [section for section in sections if section.charts]
+
+
+def _is_smoke_test(study: Study) -> bool:
+    """One point of a few requests, with no history. Drawing it would take longer than it did."""
+    if len(study.points) != 1 or "imported" in study.origins:
+        return False
+    is_tiny = study.points[0].too_few_requests("e2e_ms.p90")
+    return bool(is_tiny) and len(study.trend.runs) < 2
 
 
 class _Selection:
     def __init__(self, study: Study) -> None:
         self.study, results = study, study.results
-        others = [name for name in results.variants if name != results.baseline]
-        self.palette = Palette([results.baseline, *others][: len(COLOURS)])
+        valid = (cell for row in study.grid.values() for cell in row.values() if cell.valid)
+        self.stamp = " and ".join(sorted(study.origins - {"measured"})).capitalize()
+        # A tuning's winner comes before a trial that was merely lucky.
+        won = (
+            {w.named.point for w in results.tuning.winners if w.named} if results.tuning else set()
+        )
+        self.ranked = sorted(
+            valid, key=lambda c: (won.isdisjoint(p.entry.name for p in c.points), self.rank(c))
+        )
+        by_merit = dict.fromkeys(
+            [results.baseline, *(c.variant for c in self.ranked), *results.variants]
+        )
+        best = list(by_merit)[: len(COLOURS)]
+        self.palette = Palette(
+            [n for n in dict.fromkeys([results.baseline, *results.variants]) if n in best]
+        )
         self.comparisons = [c for c in study.comparisons if c.variant in self.palette.variants]
         self.rows = {
             scenario: cells
@@ -98,21 +93,58 @@ class _Selection:
         }
         repeated = any(len(cell.valid) > 1 for cells in self.rows.values() for cell in cells)
         self.spread = _INTERVALS if repeated else "One repeat gives no intervals."
+        self.has_withheld = any(point.withheld for point in study.measured if point.valid)
+        self.misses = [_MISSES] * any(cell.meets_slo is False for cell in self.ranked)
         panels: dict[tuple[str, Scenario], list[Curve]] = {}
+        settings: dict[Scenario, Scenario] = {}  # by scenario, that of its curve
         for curve in study.curves:
             if curve.variant in self.palette.variants:
                 panels.setdefault((curve.axis, curve.setting), []).append(curve)
+                settings |= {cell.scenario: curve.setting for cell in curve.cells.values()}
+        parts: dict[Scenario, dict[Scenario, None]] = {}
+        for scenario in (cell.scenario for cell in self.ranked if cell.scenario in self.rows):
+            parts.setdefault(settings.get(scenario, scenario), {})[scenario] = None
+        self.parts = len(parts)
+        # Each view, with its scenarios, the best first.
+        self.views = {view: list(parts[view]) for view in evenly(list(parts), _MOST_VIEWS)}
         self.panels = [
-            curves
-            for curves in panels.values()
-            if any(cell.valid for curve in curves for cell in curve.cells.values())
+            (index, curves)
+            for index, view in enumerate(self.views)
+            for (_, setting), curves in panels.items()
+            if setting == view
         ]
+
+    def rank(self, cell: Cell) -> tuple[bool, bool, float]:
+        """Lower is better: first those that don't miss the SLO, by the primary metric."""
+        metric = (
+            self.study.metric if self.study.metric.name != "capacity" else METRICS["requests_per_s"]
+        )
+        mean = cell.mean(metric.name)
+        return (
+            mean is None,
+            cell.meets_slo is False,
+            (mean or 0) * -metric.sign,
+        )
+
+    def shown_in(self, views: Iterable[int]) -> tuple[int, ...]:
+        """Empty for a chart that stands in every view."""
+        indices = tuple(views)
+        return () if len(indices) == len(self.views) else indices
+
+    def in_views(self, section: Section) -> None:
+        if self.parts > len(self.views):
+            section.note(
+                f"Charted: {len(self.views)} of {self.parts:,} parts of the sweep, from the best "
+                "to the worst. The table of points has all."
+            )
 
     def section(self, key: str, title: str, *notes: str) -> Section:
         variants, charted = len(self.study.results.variants), len(self.palette.variants)
-        cut = [f"Charted: the first {charted} of {variants} variants."] * (charted < variants)
-        stamp = " and ".join(sorted(self.study.origins - {"measured"})).capitalize()
-        return Section(key, title, [*notes, *cut], stamp)
+        cut = [f"Charted: the baseline and the best, {charted} of {variants} variants."] * (
+            charted < variants
+        )
+        cut += ["Withheld figures are left out."] * self.has_withheld
+        return Section(key, title, [*notes, *cut], self.stamp)
 
     def frontier(self) -> Section:
         section = self.section(
@@ -121,6 +153,7 @@ class _Selection:
             "Up and to the right is better. The grey band joins the points that no other beats"
             + (", and its numbers are the load." if self.panels else "."),
             "Speed per user is 1000 / TPOT p50, so it leaves out the wait for the first token.",
+            *self.misses,
         )
         groups: dict[str, list[Cell]] = {}
         for cells in self.rows.values():
@@ -130,12 +163,21 @@ class _Selection:
             streamed = (cell for cell in cells if cell.values("tokens_per_s_per_user"))
             groups.setdefault(workload, []).extend(streamed)
         several = [cells for cells in groups.values() if len(cells) > 1]
-        for cells in section.some(several, _MOST_VIEWS, "workloads"):
+        for cells in several:
+            own = {cell.scenario for cell in cells}
+            views = [n for n, scenarios in enumerate(self.views.values()) if own & set(scenarios)]
+            if not views:
+                self.in_views(section)
+                continue
             if not (per_gpu := all(c.values("output_tokens_per_s_per_gpu") for c in cells)):
                 section.note("Where no count of GPUs is recorded, the figures are per server.")
             shared = tuple(x for x in cells[0].scenario if all(x in c.scenario for c in cells))
-            spec = figures.pareto(section.some(cells, _MOST_MARKS, "points"), per_gpu, self.palette)
-            section.add(spec, "Pareto frontier", _view(shared), wide=True)
+            cells = list(section.some(cells, _MOST_MARKS, "points"))
+            wide, narrow = (
+                figures.pareto(cells, per_gpu, palette)
+                for palette in (replace(self.palette, width=WIDE), self.palette)
+            )
+            section.add(wide, "Pareto frontier", _view(shared), self.shown_in(views), narrow)
         return section
 
     def load(self) -> Section:
@@ -144,19 +186,34 @@ class _Selection:
             "Throughput and latency against load",
             self.spread,
             "A ring marks the knee, after which more load adds little throughput.",
+            *self.misses,
         )
-        for curves in section.some(self.panels, _MOST_VIEWS, "settings"):
+        self.in_views(section)
+        for view, curves in self.panels:
             thinned = self.thinned(section, curves)
             for metric, title in self.metrics():
-                spec = figures.against_load(thinned, metric, self.palette)
-                section.add(spec, title, _view(curves[0].setting))
+                spec = figures.against_load(thinned, metric, self.axis(metric), self.palette)
+                section.add(spec, title, _view(curves[0].setting), self.shown_in([view]))
         return section
 
     def scenarios(self) -> Section:
-        section = self.section("scenarios", "Throughput and latency", self.spread)
+        section = self.section("scenarios", "Throughput and latency", self.spread, *self.misses)
         cells = [cell for scenario in self.bars(section) for cell in self.rows[scenario]]
         for metric, title in self.metrics():
-            section.add(figures.by_scenario(cells, metric, self.palette), title)
+            section.add(figures.by_scenario(cells, metric, self.axis(metric), self.palette), title)
+        return section
+
+    def classes(self) -> Section:
+        section = self.section("mix", "Classes of the mix", self.spread, *self.misses)
+        if not any(point.classes for point in self.study.measured):
+            return section
+        for metric, title in mix.CLASS_FIGURES.items():
+            for view, curves in self.panels:
+                spec = mix.classes_against_load(self.thinned(section, curves), metric)
+                section.add(spec, title, _view(curves[0].setting), self.shown_in([view]))
+            for view, scenarios in () if self.panels else enumerate(self.views.values()):
+                spec = mix.class_bars(self.rows[scenarios[0]], metric, self.palette)
+                section.add(spec, title, _view(scenarios[0]), self.shown_in([view]))
         return section
 
     def changes(self) -> Section:
@@ -169,9 +226,9 @@ class _Selection:
             self.spread,
         )
         section.add(figures.overall_changes(comparisons, palette), "Over all scenarios")
-        for curves in section.some(self.panels, _MOST_VIEWS, "settings"):
+        for view, curves in self.panels:
             spec = figures.changes_against_load(comparisons, self.thinned(section, curves), palette)
-            section.add(spec, "By load", _view(curves[0].setting))
+            section.add(spec, "By load", _view(curves[0].setting), self.shown_in([view]))
         if not self.panels and len(self.rows) > 1:
             spec = figures.changes_by_scenario(comparisons, self.bars(section), palette)
             section.add(spec, "By scenario")
@@ -193,7 +250,14 @@ class _Selection:
             )
             for axis in axes
         }
-        variants = section.some(self.palette.variants, _MOST_HEAT_MAPS, "variants")
+        counts = Counter(
+            cell.variant for cell in self.ranked if cell.variant in self.palette.variants
+        )
+        variants = [variant for variant, _ in counts.most_common(_MOST_HEAT_MAPS)]
+        if len(variants) < len(counts):
+            section.note(
+                f"Charted: the {len(variants)} variants with the most results, the best first."
+            )
         slices: dict[Scenario, list[Cell]] = {}
         for scenario, cells in self.rows.items():
             if sum(path in kept and value in kept[path] for path, value in scenario) == 2:
@@ -205,32 +269,67 @@ class _Selection:
             for rest, cells in slices.items()
             if all(len({dict(cell.scenario)[axis] for cell in cells}) > 1 for axis in axes)
         ]
-        for rest in section.some(planes, _MOST_VIEWS, "settings"):
-            spec = figures.heat_map(slices[rest], axes, metric.name)
-            section.add(spec, metric.title, _view(rest), wide=True)
+        chosen: dict[Scenario, list[int]] = {}  # the plane that holds each view's best scenario
+        for view, scenarios in enumerate(self.views.values()):
+            rests = (tuple(label for label in each if label[0] not in kept) for each in scenarios)
+            if (plane := next((rest for rest in rests if rest in planes), None)) is not None:
+                chosen.setdefault(plane, []).append(view)
+        for rest, views in chosen.items():
+            maps = figures.heat_maps(slices[rest], axes, metric.name)
+            for variant in (variant for variant in variants if variant in maps):
+                title = variant if len(self.palette.variants) > 1 else metric.title
+                section.add(maps[variant], title, _view(rest), self.shown_in(views))
         return section
 
     def distributions(self) -> Section:
         section = self.section(
             "latency", "Latency distributions", "Requests that succeeded, pooled over repeats."
         )
-        streamed = [s for s, cells in self.rows.items() if cells[0].values("e2e_ms.p50")]
-        for scenario in section.some(streamed, _MOST_VIEWS, "scenarios"):
-            run = self.study.results.folder.run
-            samples = {
-                cell.variant: [s for p in cell.valid if (s := read_latencies(run(p.entry.name)))]
-                for cell in self.rows[scenario]
-            }
+        run, chosen = self.study.results.folder.run, list[tuple[int, Scenario]]()
+        for view, scenarios in enumerate(self.views.values()):
+            sampled = [
+                scenario
+                for scenario in scenarios
+                if any(
+                    (run(c.valid[0].entry.name) / SAMPLES_FILE).exists()
+                    for c in self.rows[scenario]
+                )
+            ]
+            # Each of several views shows its best load, and a lone one shows a few.
+            in_order = (
+                evenly([scenario for scenario in self.rows if scenario in sampled], 3)
+                if len(self.views) == 1
+                else sampled[:1]
+            )
+            chosen += [(view, scenario) for scenario in in_order]
+        for view, scenario in chosen:
+            points = [point for cell in self.rows[scenario] for point in cell.valid]
+            read = [(p, rows) for p in points if (rows := Samples.read(run(p.entry.name)))]
             for name, title in (("ttft_ms", "First token"), ("e2e_ms", "Whole request")):
+                samples: dict[str, list[Samples]] = {}
+                for point, rows in read:
+                    if finding := point.spoiling(name):
+                        section.note(
+                            f"Points whose {name} is withheld ({finding.code}) are left out."
+                        )
+                    else:
+                        samples.setdefault(point.entry.variant, []).append(rows)
                 spec = figures.distribution(samples, name, self.palette)
-                section.add(spec, title, _view(scenario))
+                section.add(spec, title, _view(scenario), self.shown_in([view]))
         return section
 
     def metrics(self) -> list[tuple[str, str]]:
         titles, primary = _OF_LOAD | {"e2e_ms.p50": "Whole request"}, self.study.metric.name
-        if primary not in titles | _WHEN_PRESENT:
-            titles[primary] = METRICS[primary].title
+        if "output_tokens_per_s" not in self.study.present:  # as with embeddings
+            titles = _OF_POOLING | titles
+        slos = {id(slo): slo for point in self.study.points if (slo := point.entry.slo)}
+        for name in [primary, *(name for slo in slos.values() for name in slo.limits)]:
+            if name not in titles | _WHEN_PRESENT:
+                titles[name] = METRICS[name].title
         return list((titles | _WHEN_PRESENT).items())
+
+    def axis(self, name: str) -> str:
+        return METRICS[name].title_in(self.study.currency)
 
     def bars(self, section: Section) -> Sequence[Scenario]:
         most = max(3, _MOST_BARS // len(self.palette.variants))

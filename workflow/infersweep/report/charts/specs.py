@@ -1,20 +1,35 @@
 """Vega-Lite specifications. Each takes plain rows, with a `tip` that describes the mark."""
 
+import textwrap
 from collections.abc import Sequence
 
-from infersweep.report.charts.drawing import FAINT, HEIGHT, INK, WIDE, WIDTH, Palette, Spec
+from infersweep.report.charts.drawing import COLOURS, FAINT, HEIGHT, INK, MISS, WIDTH, Palette, Spec
 
 _TIP = {"description": {"field": "tip"}}
 _DOT = {"type": "point", "filled": True, "size": 55, "opacity": 1}
 _LOG_ABOVE = 12  # values that span a greater factor than this get a logarithmic axis
 _MOST_TICKS = 12
+_LONGEST_TITLE = 32  # of a line of an axis's title, in letters
+_LONGEST_LABEL = 160  # in pixels
+_CROSS = {
+    "type": "point",
+    "shape": "M-1,-1L1,1M-1,1L1,-1",
+    "size": 130,
+    "color": MISS,
+    "opacity": 1,
+}
 _SIGNED = "(datum.value > 0 ? '+' : '') + datum.label"
 
 
 def against_load(
-    rows: list[Spec], load_title: str, y: Spec, palette: Palette, threshold: float | None = None
+    rows: list[Spec],
+    load_title: str,
+    y: Spec,
+    palette: Palette,
+    threshold: float | None = None,
+    limit: float | None = None,
 ) -> Spec:
-    """Rows: variant, load, value, low, high, knee."""
+    """Rows: variant, load, value, low, high, knee, misses. `limit` is the SLO's."""
     loads = sorted({row["load"] for row in rows})
     x = _quantity("load", load_title, {"nice": False, "zero": False, "padding": 14})
     if loads[-1] > 4 * loads[0] > 0:
@@ -33,15 +48,27 @@ def against_load(
         _interval(place, "y", colour),
         _where("knee", _layer({"type": "point", "size": 300, "strokeWidth": 1.2}, place, colour)),
         _layer(_DOT, place, colour, {"shape": palette.shape()}, _TIP),
+        *_slo(rows, place, "y", limit),
     ]
     return _chart(rows, layers)
 
 
-def by_row(rows: list[Spec], x: Spec, palette: Palette, threshold: float | None = None) -> Spec:
+def by_row(
+    rows: list[Spec],
+    x: Spec,
+    palette: Palette,
+    threshold: float | None = None,
+    limit: float | None = None,
+) -> Spec:
     """Rows: row, variant, value, low, high. Bars from zero, or dots about a threshold band."""
     names = list({row["row"]: None for row in rows})
     grouped = len(names) < len(rows)
     axis = {"title": None, "ticks": False, "domain": False, "labelPadding": 8, "labelColor": INK}
+    # A scenario's labels stand one under another, so that a phone has room for the bars.
+    axis |= {"labelExpr": "split(datum.label, ', ')", "labelLimit": _LONGEST_LABEL}
+    parts = [name.split(", ") for name in names]
+    lines, letters = max(map(len, parts)), max(len(part) for each in parts for part in each)
+    axis |= {"labelOffset": -6 * (lines - 1)}
     scale = {"type": "band", "paddingInner": 0.25, "paddingOuter": 0.15}
     y = {"field": "row", "type": "nominal", "sort": names, "axis": axis, "scale": scale}
     place: Spec = {"x": x, "y": y}
@@ -55,16 +82,19 @@ def by_row(rows: list[Spec], x: Spec, palette: Palette, threshold: float | None 
         dots = _layer(_DOT, place, colour, {"shape": palette.shape(legend)}, _TIP)
         layers = [*_no_change("x", threshold), _interval(place, "x", colour), dots]
     lanes = len({row["variant"] for row in rows}) if grouped else 1
-    return _chart(rows, layers) | {"height": max(50, len(names) * (12 + 12 * lanes))}
+    width = WIDTH + 40 - min(6 * letters, _LONGEST_LABEL)
+    size = {"width": width, "height": max(50, len(names) * (12 + 12 * max(lanes, lines)))}
+    return _chart(rows, [*layers, *_slo(rows, place, "x", limit)]) | size
 
 
-def pareto(rows: list[Spec], x_title: str, y_title: str, palette: Palette) -> Spec:
+def pareto(
+    rows: list[Spec], x_title: str, y_title: str, palette: Palette, limit: float | None
+) -> Spec:
     """Rows: variant, x, y, own (on the variant's frontier), best (on the overall one), load."""
     place = {
         "x": _quantity("x", x_title, {"zero": False, "padding": 20}),
         "y": _quantity("y", y_title, {}),
     }
-    palette = Palette(palette.variants, WIDE)
     colour = {"color": palette.colour()}
     halo = {"type": "line", "strokeWidth": 9, "color": "#e3e8ee", "strokeCap": "round"}
     faded = {"opacity": {"condition": {"test": "datum.own", "value": 1}, "value": 0.35}}
@@ -74,8 +104,35 @@ def pareto(rows: list[Spec], x_title: str, y_title: str, palette: Palette) -> Sp
         _where("own", _layer({"type": "line"}, place, colour)),
         _layer(_DOT, place, colour, faded, {"shape": palette.shape()}, _TIP),
         _where("best", _layer(words, place, {"text": {"field": "load"}})),
+        *_slo(rows, place, "x", limit),
     ]
-    return _chart(rows, layers) | {"width": WIDE, "height": 320}
+    return _chart(rows, layers) | {"width": palette.width, "height": 320}
+
+
+def best_so_far(rows: list[Spec], y: Spec) -> Spec:
+    """Rows: hours, value."""
+    x = _quantity("hours", "GPU time (GPU-hours)", {"zero": True})
+    place, colour = {"x": x, "y": y}, {"color": COLOURS[0]}
+    line = _layer({"type": "line", "interpolate": "step-after"} | colour, place)
+    return _chart(rows, [line, _layer(_DOT | {"size": 30} | colour, place, _TIP)])
+
+
+def over_runs(rows: list[Spec], marks: list[Spec], x: Spec, y: Spec, palette: Palette) -> Spec:
+    """Rows: variant, run, value. Marks: run, text, worse. `x` gives a title and an order."""
+    axis = {"labelAngle": -45, "labelOverlap": "greedy", "labelLimit": 80, "labelSeparation": 2}
+    at = {"x": {"field": "run", "type": "ordinal", "title": x["title"], "axis": axis}}
+    at["x"]["scale"] = {"domain": x["sort"]}
+    place, colour = at | {"y": y}, {"color": palette.colour()}
+    tone = {"color": {"condition": {"test": "datum.worse", "value": MISS}, "value": INK}}
+    changes: Spec = {"data": {"values": marks}}
+    words = {"type": "text", "baseline": "bottom", "dy": -2, "fontWeight": "bold"}
+    layers = [
+        _layer({"type": "line", "strokeWidth": 1.4}, place, colour),
+        _layer(_DOT | {"size": 22}, place, colour, _TIP),
+        changes | _layer({"type": "rule", "strokeDash": [5, 4]}, at, tone),
+        changes | _layer(words, at, tone, {"y": {"value": 0}, "text": {"field": "text"}}),
+    ]
+    return _chart(rows, layers) | {"width": palette.width, "height": 240}
 
 
 def distribution(rows: list[Spec], title: str, palette: Palette) -> Spec:
@@ -87,41 +144,56 @@ def distribution(rows: list[Spec], title: str, palette: Palette) -> Spec:
     return _chart(rows, [line])
 
 
-def heat_map(rows: list[Spec], x: Spec, y: Spec, title: str, variants: Sequence[str]) -> Spec:
-    """Rows: variant, x, y, value, text. `x` and `y` give an axis's title and its order."""
-    values = [row["value"] for row in rows]
-    axis = {"ticks": False, "domain": False, "labelPadding": 6, "labelLimit": 160}
+def heat_map(rows: list[Spec], x: Spec, y: Spec, title: str, values: Sequence[float]) -> Spec:
+    """Rows: x, y, value, text. `x` and `y` give an axis's title and its order.
+
+    `values` are those of all the maps that share its colours.
+    """
+    axis = {
+        "ticks": False,
+        "domain": False,
+        "labelPadding": 6,
+        "labelLimit": 90,
+        "labelOverlap": True,
+    }
     columns, lines = len(x["sort"]), len(y["sort"])
-    step = max(18, min(84, WIDTH // columns))
+    step = max(12, min(84, WIDTH // columns))
     upright = max(map(len, x["sort"])) * 6.5 + 4 > step
     place = {
         "x": {"field": "x", "type": "ordinal", **x, "axis": axis | {"labelAngle": -60 * upright}},
         "y": {"field": "y", "type": "ordinal", **y, "axis": axis},
     }
-    fill = _quantity("value", title, {"scheme": "blues"}, legend={"gradientLength": 220})
+    fill = _quantity(
+        "value",
+        title,
+        {"scheme": "blues", "domain": [min(values), max(values)]},
+        legend={"gradientLength": 220},
+    )
     dark = {"test": f"datum.value > {(min(values) + max(values)) / 2}", "value": "white"}
-    words = {"text": {"field": "text"}, "color": {"condition": dark, "value": INK}}
+    words = {"text": {"field": "text"}, "color": {"condition": dark, "value": "black"}}
     layers = [_layer({"type": "rect", "stroke": "white"}, place, {"fill": fill}, _TIP)]
     if step >= 40:
         layers.append(_layer({"type": "text", "fontSize": 11}, place, words))
-    header = {"title": None, "labels": len(variants) > 1}
-    return {
-        "data": {"values": rows},
-        "facet": {"field": "variant", "type": "nominal", "sort": list(variants), "header": header},
-        "columns": max(1, WIDE // (step * columns + 20)),
-        "spec": {
-            "width": step * columns,
-            "height": (30 if lines < 12 else 18) * lines,
-            "layer": layers,
-        },
+    return _chart(rows, layers) | {
+        "width": step * columns,
+        "height": (30 if lines < 12 else 14) * lines,
     }
 
 
-def value_axis(rows: list[Spec], title: str, from_zero: bool = True, log: bool = True) -> Spec:
+def value_axis(
+    rows: list[Spec],
+    title: str,
+    from_zero: bool = True,
+    log: bool = True,
+    limit: float | None = None,
+) -> Spec:
     """Wide enough for the values and for modest intervals; a huge one is cut at the edge."""
     values = [row["value"] for row in rows]
     lowest = max(min(row.get("low") or row["value"] for row in rows), min(values) / 1.5)
     highest = min(max(row.get("high") or row["value"] for row in rows), max(values) * 1.5)
+    if limit:
+        values.append(limit)
+        lowest, highest = min(lowest, limit), max(highest, limit * 1.05)
     if log and max(values) > _LOG_ABOVE * min(values) > 0:
         domain = [lowest / 1.15, highest * 1.15]
         steps = (1, 2, 5) if highest < 2000 * lowest else (1,)
@@ -146,7 +218,8 @@ def change_axis(rows: list[Spec], title: str, threshold: float) -> Spec:
 
 def _quantity(field: str, title: str, scale: Spec, **more: Spec) -> Spec:
     ticks = {} if more else {"axis": {"tickCount": 6}}
-    return {"field": field, "type": "quantitative", "title": title, "scale": scale, **ticks, **more}
+    lines = title if "legend" in more else textwrap.wrap(title, _LONGEST_TITLE)
+    return {"field": field, "type": "quantitative", "title": lines, "scale": scale, **ticks, **more}
 
 
 def _layer(mark: Spec, *channels: Spec) -> Spec:
@@ -164,6 +237,22 @@ def _interval(place: Spec, along: str, colour: Spec) -> Spec:
         {"type": "rule", "strokeWidth": 1.4, "opacity": 0.6, "color": INK}, place, ends, colour
     )
     return _where("low != null", rule)
+
+
+def _slo(rows: list[Spec], place: Spec, along: str, limit: float | None) -> list[Spec]:
+    """A cross on each mark that misses the SLO, and a dashed line at its limit."""
+    crosses = [_where("misses", _layer(_CROSS, place))] * any(row.get("misses") for row in rows)
+    if limit is None:
+        return crosses
+    once: Spec = {"data": {"values": [{}]}}
+    at = {along: {"datum": limit, "type": "quantitative"}}
+    words = {"type": "text", "text": "SLO", "color": MISS, "align": "left", "baseline": "bottom"}
+    corner = {"x": {"value": 3}} if along == "y" else {"y": {"value": 0}}
+    return [
+        *crosses,
+        once | _layer({"type": "rule", "color": MISS, "strokeDash": [5, 4]}, at),
+        once | _layer(words | {"dy": -2}, at, corner),
+    ]
 
 
 def _no_change(along: str, threshold: float | None) -> list[Spec]:

@@ -1,5 +1,0 @@
-"""Scores a live server with lm-eval."""
-
-from infersweep.load.accuracy.lm_eval import PROGRAM, Scores, check, describe, score
-
-__all__ = ["PROGRAM", "Scores", "check", "describe", "score"]

@@ -1,0 +1,1 @@
+"""The built-in client: worker processes that send requests and time the replies."""

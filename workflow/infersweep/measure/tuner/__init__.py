@@ -1,0 +1,1 @@
+"""A tuning, between the results folder and the chooser in tuning/."""

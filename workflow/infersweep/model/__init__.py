@@ -1,0 +1,1 @@
+"""What is stored and judged: metrics, findings, samples and records."""

@@ -1,0 +1,1 @@
+"""What the outside tools share: how one is run, and what its results are read into."""

@@ -1,0 +1,1 @@
+"""Chooses which points to measure, and names a winner. It reads and writes nothing."""
