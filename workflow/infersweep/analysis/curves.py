@@ -22,6 +22,10 @@ class Curve:
     variant: str
     cells: dict[float, Cell]  # by rising load
 
+    def above(self, load: float) -> list[Cell]:
+        """The cells under higher loads, from the nearest."""
+        return [cell for higher, cell in self.cells.items() if higher > load]
+
     @property
     def knee(self) -> float | None:
         points = [point for cell in self.cells.values() for point in cell.valid]

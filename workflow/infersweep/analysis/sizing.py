@@ -48,12 +48,8 @@ def sizings_of(study: Study) -> list[Sizing]:
     sizings = []
     for capacity in [*study.capacities, *_of_single_loads(study)]:
         curve = in_curves.get((capacity.variant, capacity.setting))
-        above = (
-            [cell for load, cell in curve.cells.items() if load > (capacity.load or 0)]
-            if curve
-            else []
-        )
-        sizings.append(_of_capacity(capacity, above[:1], demand))
+        above = curve.above(capacity.load or 0) if curve else []
+        sizings.append(_of_capacity(capacity, above, demand))
     return sizings
 
 
@@ -73,10 +69,8 @@ def _of_capacity(capacity: Capacity, above: list[Cell], demand: Demand) -> Sizin
         return Sizing(capacity.variant, capacity.setting, why_none=why)
     points = [point for point in capacity.cell.valid if point.slo and point.slo.met]
     # The truth lies somewhere below the next load, or below the best repeat's.
-    beyond = [_sustained(point, demand) for cell in above for point in cell.valid]
-    own = [_sustained(point, demand) or 0 for point in points]
-    beyond.append(max(own, default=0) * (capacity.highest or 0) / capacity.load)
-    ceiling = max(filter(None, beyond), default=0)
+    best_repeat = _most_sustained(points, demand) * (capacity.highest or 0) / capacity.load
+    ceiling = max(_at_next_load(above, demand), best_repeat)
     return _sizing(
         capacity.variant, capacity.setting, points, demand, ceiling, capacity.is_lower_bound
     )
@@ -97,19 +91,25 @@ def _of_winners(study: Study, demand: Demand) -> Iterator[Sizing]:
                 # The trial that made it a finalist was lucky; its fresh repeats are not.
                 fresh = [point for point in cell.valid if point.entry.repeat > 1]
                 above = _above(cell, study)
-                beyond = [_sustained(p, demand) or 0 for each in above[:1] for p in each.valid]
                 may_need_fewer = not any(each.meets_slo is False for each in above)
-                points, ceiling = fresh or cell.valid, max(beyond, default=0)
+                points, ceiling = fresh or cell.valid, _at_next_load(above, demand)
                 yield _sizing(cell.variant, cell.scenario, points, demand, ceiling, may_need_fewer)
 
 
 def _above(cell: Cell, study: Study) -> list[Cell]:
-    """The same server's cells under higher loads, from the nearest."""
     for curve in study.curves:
-        cells = list(curve.cells.values())
-        if places := [place for place, each in enumerate(cells) if each is cell]:
-            return cells[places[0] + 1 :]
+        for load, each in curve.cells.items():
+            if each is cell:
+                return curve.above(load)
     return []
+
+
+def _at_next_load(above: list[Cell], demand: Demand) -> float:
+    return _most_sustained(above[0].valid, demand) if above else 0
+
+
+def _most_sustained(points: list[Point], demand: Demand) -> float:
+    return max((_sustained(point, demand) or 0 for point in points), default=0)
 
 
 def _sizing(
