@@ -59,17 +59,10 @@ def _came_together(
     if not is_pattern(evidence, held, blatant=tokens.total >= _BLATANT_TOKENS):
         held = held & False
     if 2 * held.sum() > (streamed & (tokens.total > 1)).sum():
-        cause = f"{held.sum()} of {streamed.sum()} replies came all at once, after they were made."
         late_end = moved_figures(evidence, window, last_s=-_end_wait(evidence))
-        return _blame(evidence, cause, Problem.BUFFERED.spoils | late_end)
+        return _blame(evidence, _held_cause(evidence, held), Problem.BUFFERED.spoils | late_end)
 
-    bundled = streamed & ~evidence.held & (tokens.in_opening >= 2)
-    # Where bursts are the rule, an opening of one token has only waited less than the others.
-    in_bursts = not evidence.speculates and _merged_share(evidence, tokens) > 0.5
-    is_usual = bundled.sum() > streamed.sum() / (10 if in_bursts else 4)
-    is_blatant = (tokens.in_opening >= _BLATANT_TOKENS) | (in_bursts and is_usual)
-    if not is_pattern(evidence, bundled, is_blatant):
-        bundled, is_usual = bundled & False, False
+    bundled, is_usual = _bundled_openings(evidence, tokens)
     span = rows["last_token_s"] - rows["first_token_s"]
     pace = span / np.maximum(tokens.total - tokens.in_opening - tokens.before_text, 1)
     late_s = np.where(bundled, (tokens.in_opening - 1) * pace, 0)
@@ -89,21 +82,39 @@ def _came_together(
     spoiled |= _blurred_gaps(evidence, tokens)
     if not spoiled:
         return None
-    if held.any():
-        cause = f"{held.sum()} of {streamed.sum()} replies came all at once, after they were made."
-    elif not bundled.any():
-        cause = f"{_merged_share(evidence, tokens):.0%} of the chunks came with the one before."
-    elif tokens.is_guess and median((tokens.total / chunks.count)[bundled]) > 1.5:
-        cause = (
-            f"A chunk held {median((tokens.total / chunks.count)[bundled]):.3g} tokens, and the "
-            "samples don't say whether the first token waited for others."
-        )
-    else:
-        cause = (
-            f"In {bundled.sum()} of {streamed.sum()} replies the first token came together with "
-            f"about {median(tokens.in_opening[bundled]) - 1:.0f} more, for which it had waited."
-        )
+    cause = _held_cause(evidence, held) if held.any() else _burst_cause(evidence, tokens, bundled)
     return _blame(evidence, cause, spoiled)
+
+
+def _bundled_openings(evidence: Evidence, tokens: TokenAccount) -> tuple[Flags, bool]:
+    """The replies whose first token waited for others, and whether that is usual in this run."""
+    bundled = evidence.streamed & ~evidence.held & (tokens.in_opening >= 2)
+    # Where bursts are the rule, an opening of one token has only waited less than the others.
+    in_bursts = not evidence.speculates and _merged_share(evidence, tokens) > 0.5
+    is_usual = bundled.sum() > evidence.streamed.sum() / (10 if in_bursts else 4)
+    is_blatant = (tokens.in_opening >= _BLATANT_TOKENS) | (in_bursts and is_usual)
+    if not is_pattern(evidence, bundled, is_blatant):
+        return bundled & False, False
+    return bundled, is_usual
+
+
+def _held_cause(evidence: Evidence, held: Flags) -> str:
+    replies = evidence.streamed.sum()
+    return f"{held.sum()} of {replies} replies came all at once, after they were made."
+
+
+def _burst_cause(evidence: Evidence, tokens: TokenAccount, bundled: Flags) -> str:
+    if not bundled.any():
+        return f"{_merged_share(evidence, tokens):.0%} of the chunks came with the one before."
+    if tokens.is_guess and (size := median((tokens.total / evidence.chunks.count)[bundled])) > 1.5:
+        return (
+            f"A chunk held {size:.3g} tokens, and the samples don't say whether the first token "
+            "waited for others."
+        )
+    return (
+        f"In {bundled.sum()} of {evidence.streamed.sum()} replies the first token came together "
+        f"with about {median(tokens.in_opening[bundled]) - 1:.0f} more, for which it had waited."
+    )
 
 
 def _stall(evidence: Evidence, late_s: Floats) -> Floats:
