@@ -16,6 +16,7 @@ from infersweep.store.judgements import audit_version
 from infersweep.store.listing import LISTING_FILE, listing_of
 from infersweep.store.locks import WORK_FOLDER
 from infersweep.store.results import Results
+from infersweep.store.staleness import stale_warnings
 from infersweep.terminal import counted
 
 
@@ -87,14 +88,9 @@ def _stamp(inputs: str, results: Results) -> str:
 
 def print_warnings(results: Results, console: Console) -> None:
     """What a reader must not miss, even when nothing was measured."""
-    entries = results.entries
-    if stale := [entry for entry in entries if entry.stale]:
-        console.print(
-            f"{results.name}: {counted(len(stale), 'stale point')}: {stale[0].stale}. "
-            "`infersweep run --redo stale` measures them again.",
-            style="yellow",
-        )
-    if invalid := sum(entry.status == "invalid" for entry in entries):
+    for warning in stale_warnings(results):
+        console.print(f"{results.name}: {warning}", style="yellow")
+    if invalid := sum(entry.status == "invalid" for entry in results.entries):
         remedy = "`infersweep status` gives the causes; "
         remedy += "`infersweep run --redo invalid` measures again."
         if results.name == BENCH:

@@ -11,7 +11,6 @@ from infersweep.report.answer import answer_of
 from infersweep.report.capacity_table import capacity_table
 from infersweep.report.causes import cause_groups
 from infersweep.report.comparison_tables import verdicts_table
-from infersweep.report.doubts import stale_warnings
 from infersweep.report.mix_table import mix_table
 from infersweep.report.point_tables import (
     accuracy_table,
@@ -24,6 +23,7 @@ from infersweep.report.table import Marked, Table
 from infersweep.report.trust_tables import steady_table
 from infersweep.report.tuning import pastes, tuning_tables
 from infersweep.store.results import Results
+from infersweep.store.staleness import stale_warnings
 
 _MOST_ROWS, _MOST_PROBLEMS, _MOST_STEADY = 60, 10, 12
 _STYLES = {
@@ -75,7 +75,7 @@ def print_results(results: Results, console: Console) -> None:
         )
     for variant, scenario, repeats, status, cause in () if problems.note else problems.rows:
         _say(console, f"{status}: {variant}, {scenario}, repeat {repeats}: {cause}", "yellow")
-    said_later = set(stale_warnings(study))  # by a run's last lines, table or not
+    said_later = set(stale_warnings(study.results))  # by a run's last lines, table or not
     for warning in answer.warnings:
         if warning not in said_later:
             _say(console, warning, "yellow")

@@ -9,6 +9,7 @@ from infersweep.config.judging import Gate
 from infersweep.model.findings import Finding
 from infersweep.report.capacity_table import capacity_doubts
 from infersweep.report.trust_tables import few_requests, spoiled_by, withheld_groups
+from infersweep.store.staleness import stale_warnings
 from infersweep.terminal import counted, listed
 
 _ORIGIN_NOTICES = {
@@ -59,16 +60,11 @@ def thin_percentiles(study: Study) -> Iterator[str]:
     return few_requests(study.measured, dict.fromkeys([study.metric.name, *limited]))
 
 
-def stale_warnings(study: Study) -> Iterator[str]:
-    if stale := [entry.stale for entry in study.results.entries if entry.stale]:
-        yield f"Stale: {counted(len(stale), 'result')} ({stale[0]}). Use --redo stale to renew."
-
-
 def _gaps(study: Study) -> Iterator[str]:
     states = ("invalid", "failed", "skipped", "missing")
     if parts := [f"{study.counts[state]:,} {state}" for state in states if study.counts[state]]:
         yield f"Left out of {counted(len(study.results.entries), 'result')}: {listed(parts)}."
-    yield from stale_warnings(study)
+    yield from stale_warnings(study.results)
     if corrupt := study.results.corrupt:
         yield f"Unreadable, and counted as missing: {listed(path.name for path in corrupt)}."
     if any(search.record and search.record.at_limit for search in study.results.searches):

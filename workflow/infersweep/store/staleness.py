@@ -1,9 +1,11 @@
 """Tells which points were measured on something that has since changed under their settings."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from infersweep.model.records import Fingerprint, Record
 from infersweep.schedulers import LOCAL, SCHEDULERS
+from infersweep.store.results import Results
+from infersweep.terminal import counted
 
 _WORDS = {
     "engine_version": "the engine's version",
@@ -41,6 +43,14 @@ def stale_reasons(
                     reason = f"{words} was {_shown(value)}, and is {_shown(current)} {where}"
                     reasons.setdefault(name, []).append(reason)
     return {name: "; ".join(found) for name, found in reasons.items()}
+
+
+def stale_warnings(results: Results) -> Iterator[str]:
+    if stale := [entry.stale for entry in results.entries if entry.stale]:
+        yield (
+            f"{counted(len(stale), 'stale point')}: {stale[0]}. "
+            "`infersweep run --redo stale` measures them again."
+        )
 
 
 def _is_seen_from_here(field: str, record: Record) -> bool:
