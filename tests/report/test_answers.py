@@ -160,6 +160,17 @@ def test_an_invalid_repeat_does_not_lower_a_capacity(tmp_path):
     assert row[-1] == "1.00 (2 of 3)"  # 3.6 for 3.6 million tokens an hour
 
 
+def test_the_metrics_for_dvc_say_why_an_invalid_variant_has_no_figures(tmp_path):
+    points = [
+        point("a"),
+        point("b", 1, findings=["busy_gpu"]),
+        point("b", 2, findings=["busy_gpu"]),
+    ]
+    tree = json.loads(exports.metrics_json(Study(results(tmp_path, points))))
+    assert tree["b"] == {"all": {"withheld": {"all": "busy_gpu, in 2 of 2 repeats"}}}
+    assert tree["a"]["all"]["output_tokens_per_s"] == 1000
+
+
 def test_a_capacity_over_repeats_is_the_lowest_that_held(tmp_path):
     made = searched(tmp_path, {"a": [2, 60, 3]}, compare={"metric": "capacity"})
     assert "2 (up to 60)" in printed(made) and "21.67" not in printed(made)

@@ -11,6 +11,7 @@ from infersweep.analysis.comparison import Comparison
 from infersweep.analysis.grid import Cell, Point, Scenario, requests_needed, scenario_name
 from infersweep.analysis.study import Study
 from infersweep.analysis.verdict import Ratio
+from infersweep.model.findings import Finding
 from infersweep.model.metric import MIX, STEADY, split_class
 from infersweep.model.metrics import HEADLINE, METRICS
 from infersweep.model.withholding import in_brief
@@ -118,6 +119,10 @@ def metrics_json(study: Study) -> str:
             figures = {name: mean for name, mean in means.items() if mean is not None}
             reasons = {"withheld": gone} if (gone := _withheld(cell, names)) else {}
             place: dict[str, Any] = {"origin": _origin(cell), **figures, **reasons}
+            tree.setdefault(cell.variant, {})[_key(cell.scenario)] = place
+        elif invalid := [point for point in cell.points if point.entry.status == "invalid"]:
+            faults = [fault for point in invalid for fault in point.record.validity.faults]
+            place = {"withheld": {"all": _in_repeats(faults, len(invalid), cell)}}
             tree.setdefault(cell.variant, {})[_key(cell.scenario)] = place
     for capacity in study.capacities if study.searched else ():
         place = tree.setdefault(capacity.variant, {}).setdefault(_key(capacity.setting), {})
@@ -265,11 +270,15 @@ def _withheld(cell: Cell, names: Iterable[str]) -> dict[str, str]:
     if not any(point.withheld for point in cell.points):
         return {}
     return {
-        name: f"{' '.join(sorted({each.code for each in findings}))}, "
-        f"in {len(findings)} of {len(cell.points)} repeats"
+        name: _in_repeats(findings, len(findings), cell)
         for name in names
         if (findings := cell.withheld(name))
     }
+
+
+def _in_repeats(findings: Iterable[Finding], repeats: int, cell: Cell) -> str:
+    codes = " ".join(sorted({each.code for each in findings}))
+    return f"{codes}, in {repeats} of {len(cell.points)} repeats"
 
 
 def _origin(cell: Cell) -> str:
