@@ -36,6 +36,7 @@ from infersweep.model.settings import (
     DEFAULT_MAX_ERROR_RATE,
     DEFAULT_MAX_TEMPLATE_TOKENS,
     POOLING_ENDPOINTS,
+    LoadRules,
 )
 
 ClientName = Literal["builtin", "vllm-bench", "sglang", "aiperf", "trtllm", "offline"]
@@ -262,7 +263,7 @@ class MixClass(_ClassKeys):
         return {key: value for key, value in dump(self).items() if key in kept}
 
 
-class Load(_LoadKeys):
+class Load(_LoadKeys, LoadRules):
     mix: dict[str, MixClass] = _shaping({}, "Named classes of requests, which are sent together.")
 
     @model_validator(mode="before")
@@ -330,20 +331,6 @@ class Load(_LoadKeys):
     @property
     def generates(self) -> bool:
         return any(part.endpoint not in POOLING_ENDPOINTS for part in self.parts)
-
-    @property
-    def is_offline(self) -> bool:
-        return self.client == "offline"
-
-    @property
-    def request_count(self) -> int | None:
-        """None when a duration or a trace decides."""
-        return self.rounds * self.concurrency if self.rounds and self.concurrency else self.requests
-
-    @property
-    def is_paced(self) -> bool:
-        """A schedule sends its requests, whatever the replies do."""
-        return bool(self.rate or self.replay)
 
     @property
     def classes(self) -> dict[str, "Load"]:

@@ -4,7 +4,7 @@ A view names the stored settings that readers use. It is more lenient than an ex
 models: an imported point knows only some settings, and None stands for one that is unknown.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from pydantic import ConfigDict, with_config
@@ -32,7 +32,35 @@ class ServerView(Struct, frozen=True):
     roles: Any = None  # set where prefill and decode have workers of their own
 
 
-class LoadView(Struct, frozen=True):
+class LoadRules:
+    """What follows from a load's settings, in an experiment and in a record alike."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:  # else pydantic would take them for fields
+        client: str | None
+        concurrency: int | None
+        rate: float | None
+        replay: bool
+        requests: int | None
+        rounds: int | None
+
+    @property
+    def request_count(self) -> int | None:
+        """None when a duration or a trace decides."""
+        return self.rounds * self.concurrency if self.rounds and self.concurrency else self.requests
+
+    @property
+    def is_paced(self) -> bool:
+        """A schedule sends its requests, whatever the replies do."""
+        return bool(self.rate or self.replay)
+
+    @property
+    def is_offline(self) -> bool:
+        return self.client == "offline"
+
+
+class LoadView(Struct, LoadRules, frozen=True):
     client: str | None = None
     concurrency: int | None = None
     rate: float | None = None
@@ -59,23 +87,9 @@ class LoadView(Struct, frozen=True):
     max_template_tokens: int = DEFAULT_MAX_TEMPLATE_TOKENS
 
     @property
-    def request_count(self) -> int | None:
-        """None when a duration or a trace decides."""
-        return self.rounds * self.concurrency if self.rounds and self.concurrency else self.requests
-
-    @property
-    def is_paced(self) -> bool:
-        """A schedule sends its requests, whatever the replies do."""
-        return bool(self.rate or self.replay)
-
-    @property
     def generates(self) -> bool:
         endpoints = [own.get("endpoint") or self.endpoint for own in self.mix.values()]
         return any(each not in POOLING_ENDPOINTS for each in endpoints or [self.endpoint])
-
-    @property
-    def is_offline(self) -> bool:
-        return self.client == "offline"
 
 
 class SettingsView(Struct, frozen=True):

@@ -63,7 +63,7 @@ class Objective:
 
     def follows_latency(self, load: Load) -> bool:
         if is_throughput(self.metric):
-            return not (load.rate or load.replay)
+            return not load.is_paced
         return self.metric.source.endswith("_ms")
 
     def score(self, value: float | None) -> float | None:

@@ -118,7 +118,7 @@ def _add_advice(records: list[SampleRow], load: Load, endpoint: Endpoint) -> Non
 
 
 def _connections_beforehand(load: Load) -> int:
-    if not (load.rate or load.replay):
+    if not load.is_paced:
         return load.concurrency or 1
     expected = math.ceil((load.rate or 1) * _READY_FOR_S) + 1
     return min(expected, load.concurrency or _MOST_READY)

@@ -22,7 +22,7 @@ def planned_requests(load: Load | LoadView) -> int | None:
 
 def is_endless(load: Load) -> bool:
     """Whether the server's speed alone decides how many requests are sent."""
-    return bool(load.duration_s) and not (load.rate or load.replay)
+    return bool(load.duration_s) and not load.is_paced
 
 
 def check_workload(load: Load) -> None:
