@@ -53,7 +53,7 @@ def delivery_by_statistics(metrics: Metrics) -> Finding | None:
 def _came_together(
     evidence: Evidence, tokens: TokenAccount, window: SteadyWindow | None
 ) -> Finding | None:
-    rows, chunks, streamed = evidence.rows, evidence.chunks, evidence.streamed
+    chunks, streamed = evidence.chunks, evidence.streamed
     # One chunk and then a wait is a reply that went on without text.
     held = evidence.held & ~(tokens.in_tail > 0)
     if not is_pattern(evidence, held, blatant=tokens.total >= _BLATANT_TOKENS):
@@ -63,7 +63,7 @@ def _came_together(
         return _blame(evidence, _held_cause(evidence, held), Problem.BUFFERED.spoils | late_end)
 
     bundled, is_usual = _bundled_openings(evidence, tokens)
-    span = rows["last_token_s"] - rows["first_token_s"]
+    span = evidence.span_s
     pace = span / np.maximum(tokens.total - tokens.in_opening - tokens.before_text, 1)
     late_s = np.where(bundled, (tokens.in_opening - 1) * pace, 0)
     late_s = np.where(held, tokens.total * quantile(pace[streamed & ~evidence.held], 0.9), late_s)
@@ -133,9 +133,9 @@ def _stall(evidence: Evidence, late_s: Floats) -> Floats:
 
 def _end_wait(evidence: Evidence) -> Floats:
     """What flushes by the clock holds the last token too, so its last burst is small."""
-    rows, chunks = evidence.rows, evidence.chunks
+    chunks = evidence.chunks
     in_bursts = evidence.streamed & ~evidence.held & (chunks.merged > chunks.count / 3)
-    span = rows["last_token_s"] - rows["first_token_s"]
+    span = evidence.span_s
     passing_s: Floats = np.nan_to_num(np.where(evidence.held, span, chunks.closing_span))
     if not in_bursts.any():
         return passing_s
@@ -195,8 +195,7 @@ def _hidden_opening(
     if not (hidden := tokens.before_text > 0).any():
         return None
     # One chunk of text shows no pace, and then all of the wait may have been hidden tokens.
-    ttft_s = evidence.rows["first_token_s"] - evidence.rows["sent_s"]
-    late_s = np.where(hidden, np.fmin(tokens.before_text * tokens.pace_s, ttft_s), 0)
+    late_s = np.where(hidden, np.fmin(tokens.before_text * tokens.pace_s, evidence.ttft_s), 0)
     spoiled = moved_figures(evidence, window, first_s=-late_s)
     spoiled |= moved_figures(evidence, window, first_s=-late_s - hidden * _stall(evidence, late_s))
     if not tokens.is_guess:
@@ -305,8 +304,7 @@ def _extra_chunks(
     evidence: Evidence, tokens: TokenAccount, window: SteadyWindow | None
 ) -> Finding | None:
     chunks = evidence.chunks
-    ttft_s = evidence.rows["first_token_s"] - evidence.rows["sent_s"]
-    is_early = (chunks.first_gap > 2 * chunks.usual_gap) | (ttft_s < chunks.usual_gap / 2)
+    is_early = (chunks.first_gap > 2 * chunks.usual_gap) | (evidence.ttft_s < chunks.usual_gap / 2)
     is_early &= tokens.opens_blank
     is_early &= 2 * is_early.sum() > evidence.streamed.sum()
     extra = evidence.streamed & ((tokens.extra_chunks > 0) | is_early)

@@ -88,6 +88,15 @@ class Evidence:
         return np.fmax(self.rows["ended_s"], self.rows["last_token_s"])
 
     @cached_property
+    def ttft_s(self) -> Floats:
+        return self.rows["first_token_s"] - self.rows["sent_s"]
+
+    @cached_property
+    def span_s(self) -> Floats:
+        """From each reply's first token to its last."""
+        return self.rows["last_token_s"] - self.rows["first_token_s"]
+
+    @cached_property
     def has_timeline(self) -> bool:
         """Some tools time each request from its own start, and don't say when that was."""
         sent = self.rows["sent_s"]
@@ -96,18 +105,16 @@ class Evidence:
     @cached_property
     def streamed(self) -> Flags:
         """The replies that succeeded, and whose text was timed as it came."""
-        return self.good & np.isfinite(self.rows["last_token_s"] - self.rows["first_token_s"])
+        return self.good & np.isfinite(self.span_s)
 
     @cached_property
     def held(self) -> Flags:
         """The streamed replies whose tokens all came at once."""
-        rows = self.rows
-        span = rows["last_token_s"] - rows["first_token_s"]
-        pace = span / rows.tokens_after_first
+        span, waited = self.span_s, self.ttft_s
+        pace = span / self.rows.tokens_after_first
         # A count that is far too high would make any reply look quick, but a gap or two is no pace.
         by_chunk = span / np.maximum(self.chunks.count - 1, 1)
         pace = np.where((by_chunk > pace) & (self.chunks.count > 3), by_chunk, pace)
-        waited = rows["first_token_s"] - rows["sent_s"]
         limit = np.where(span < _SUSPECT_SHARE * waited, _SUSPECT_PACE_S, IMPOSSIBLE_PACE_S)
         is_one_token: Flags = self.ends_on_eos & (self.chunks.count == 1)
         held: Flags = self.streamed & (pace < limit) & (waited > _SHORTEST_HOLD_S)

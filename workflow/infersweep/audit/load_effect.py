@@ -3,6 +3,7 @@
 import numpy as np
 
 from infersweep.audit.evidence import Evidence, median
+from infersweep.audit.progress import in_flight
 from infersweep.model.arrays import Flags, Floats
 from infersweep.model.measurement import STATISTICS
 from infersweep.model.metric import STEADY
@@ -46,9 +47,7 @@ def load_has_no_effect(evidence: Evidence, streams: int, least_share: float) -> 
 
 def _mean_in_flight(sent: Floats, ended: Floats, chosen: Flags) -> Floats:
     """Over the life of each chosen request."""
-    times = np.concatenate([sent, ended])
-    order = np.argsort(times)
-    in_flight = np.cumsum(np.where(order < len(sent), 1, -1))
-    busy_s = np.concatenate([[0], np.cumsum(in_flight[:-1] * np.diff(times[order]))])
-    begin, end = (np.interp(each[chosen], times[order], busy_s) for each in (sent, ended))
+    moments, counts = in_flight(sent, ended)
+    busy_s = np.append(0, np.cumsum(counts * np.diff(moments)))
+    begin, end = (np.interp(each[chosen], moments, busy_s) for each in (sent, ended))
     return np.asarray((end - begin) / (ended - sent)[chosen])

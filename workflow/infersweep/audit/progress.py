@@ -83,8 +83,8 @@ def _unhindered(evidence: Evidence) -> tuple[Floats, Floats]:
         by_size = [_floor_line(sizes[good], life, sizes) for sizes in (tokens, prompt)]
         work_s = max(by_size, key=lambda times: times[good].mean())
         return np.zeros(len(good)), np.maximum(work_s, 1e-6)
-    lead_s = _floor_line(prompt[grew], (rows["first_token_s"] - rows["sent_s"])[grew], prompt)
-    paces = (rows["last_token_s"] - rows["first_token_s"]) / rows.tokens_after_first
+    lead_s = _floor_line(prompt[grew], evidence.ttft_s[grew], prompt)
+    paces = evidence.span_s / rows.tokens_after_first
     pace = np.nan_to_num(quantile(paces[grew], 0.05))
     return lead_s, np.maximum(lead_s + pace * (tokens - 1), 1e-6)
 

@@ -35,7 +35,7 @@ class TokenAccount:
         self.is_guess = bool(np.isnan(in_first).all())  # the client didn't look into the chunks
         # An EOS that counts can make up for a filler. But a model may open with a blank too, and
         # then it has taken its time over it.
-        is_prompt = chunks.first_gap > 3 * (rows["first_token_s"] - rows["sent_s"])
+        is_prompt = chunks.first_gap > 3 * evidence.ttft_s
         is_blank = _filled(in_first, np.ones(len(count)), is_even) == 0
         self.opens_blank = is_blank & (~is_even | is_prompt)
         in_first = np.minimum(in_first, np.fmax(self.total - count, 0) + 1)
@@ -73,7 +73,7 @@ class TokenAccount:
         is_odd = (unseen >= np.maximum(_UNSEEN_FLOOR, _UNSEEN_SHARE * self.total)) & ~evidence.held
         if evidence.speculates or not is_pattern(evidence, is_odd, unseen > self.total / 2):
             is_odd = is_odd & False
-        fits = unseen * pace_s <= 1.1 * (rows["first_token_s"] - rows["sent_s"])
+        fits = unseen * pace_s <= 1.1 * evidence.ttft_s
         # With no count of the text, a first chunk that is as long as the others tells enough.
         fits &= self.is_guess or np.isfinite(self._text) | (self.total < 2 * evidence.chunks.count)
         return (
