@@ -229,20 +229,13 @@ class Reader:
             search = item.category == "searches" and self.read(
                 item.category, item.name, SearchRecord
             )
-            if not search:
-                for name, labels in self.left_by(item).items():
-                    changes = {"category": "points", "name": name, "labels": labels}
-                    probes[name] = item.model_copy(update=changes)
-                    if item.name in targets:
-                        targets[name] = targets[item.name]
-                continue
-            for probe in sorted(search.probes, key=lambda probe: probe.value):
-                labels = {**item.labels, search.over: whole(probe.value)}
-                changes = {"category": "points", "name": probe.point, "labels": labels}
-                probes[probe.point] = item.model_copy(update=changes)
+            found = _probes_of(search, item) if search else self.left_by(item).items()
+            for name, labels in found:
+                changes = {"category": "points", "name": name, "labels": labels}
+                probes[name] = item.model_copy(update=changes)
                 if item.name in targets:
-                    targets[probe.point] = targets[item.name]
-                if not self.read("points", probe.point, PointRecord):
+                    targets[name] = targets[item.name]
+                if search and not self.read("points", name, PointRecord):
                     self.records[item.category, item.name] = None  # its answer rests on that point
         return probes
 
@@ -281,3 +274,9 @@ def _status(record: Record | None, failure: FailureRecord | None) -> str:
     if record is None:
         return failure.status if failure else "missing"
     return "invalid" if isinstance(record, PointRecord) and not record.validity.valid else "done"
+
+
+def _probes_of(search: SearchRecord, item: Listed) -> list[tuple[str, dict[str, Any]]]:
+    """Their names and labels, by rising load."""
+    ordered = sorted(search.probes, key=lambda probe: probe.value)
+    return [(probe.point, {**item.labels, search.over: whole(probe.value)}) for probe in ordered]
