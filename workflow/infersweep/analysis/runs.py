@@ -85,7 +85,7 @@ def stored_runs(results: Results, over: str) -> Runs:
 
     def key_of(entry: Measured) -> tuple[Any, ...]:
         work, rest = facts[entry.name]
-        return entry.variant, _origin(entry), work, *(rest.get(path) for path in axes)
+        return entry.variant, _record(entry).origin, work, *(rest.get(path) for path in axes)
 
     keyed: list[tuple[tuple[datetime, str], Any, dict[Any, list[Measured]]]] = []
     earlier = superseded(stored.folder)  # a merge must not move a run to the end
@@ -100,7 +100,7 @@ def stored_runs(results: Results, over: str) -> Runs:
     named = [path for entry in results.entries for path in entry.labels]
     paths = _telling_paths(examples, [*dict.fromkeys(named)], axes, over)
     tracks = {
-        key: Track(entry.variant, _origin(entry), _labels(entry, paths))
+        key: Track(entry.variant, _record(entry).origin, _labels(entry, paths))
         for key, entry in examples.items()
     }
     runs = [
@@ -166,7 +166,7 @@ def _axes(runs: Iterable[list[Measured]], facts: Mapping[str, _Facts]) -> list[s
             for entry in some:
                 work, rest = facts[entry.name]
                 if (
-                    first := firsts.setdefault((entry.variant, _origin(entry), work), rest)
+                    first := firsts.setdefault((entry.variant, _record(entry).origin, work), rest)
                 ) != rest:
                     varying |= {path for path, _ in first.items() ^ rest.items()}
             counts.update(dict.fromkeys(varying, weight))
@@ -223,13 +223,6 @@ def _when(entry: Measured, record: Record, stored: Results) -> tuple[datetime, s
 
 def _category(entry: Measured) -> str:
     return "points" if isinstance(entry, PointEntry) else "searches"
-
-
-def _origin(entry: Measured) -> str:
-    record = _record(entry)
-    if isinstance(record, PointRecord):
-        return record.origin
-    return "simulated" if record.simulated else "measured"
 
 
 def _record(entry: Measured) -> Record:

@@ -5,7 +5,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from infersweep.model.findings import EVERYTHING, Finding
-from infersweep.model.metric import MIX
+from infersweep.model.metric import MIX, split_class
 from infersweep.model.metrics import METRICS
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def withheld(findings: Sequence[Finding]) -> dict[str, Finding]:
 
 @cache
 def _spoiled(spoils: frozenset[str]) -> list[str]:
-    of_classes = [each.split(".", 2)[1:] for each in spoils if each.startswith(MIX)]
+    of_classes = [split_class(each) for each in spoils if each.startswith(MIX)]
     named = (
         f"{MIX}{name}.{each}" for name, own in of_classes for each in _spoiled(frozenset([own]))
     )

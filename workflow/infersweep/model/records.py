@@ -85,6 +85,10 @@ class Record(BaseModel, defer_build=True):
         """`settings`, typed."""
         return msgspec.convert(self.settings, SettingsView, strict=False)
 
+    @property
+    def origin(self) -> str:
+        return "simulated" if self.simulated else "measured"
+
 
 class PointRecord(Record):
     requests: Requests
@@ -96,9 +100,7 @@ class PointRecord(Record):
 
     @property
     def origin(self) -> str:
-        if self.simulated:
-            return "simulated"
-        return "imported" if self.imported else "measured"
+        return "imported" if self.imported and not self.simulated else super().origin
 
     @property
     def unlike_metrics(self) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from datetime import UTC, datetime
 
 from infersweep.config.base import identity_of
 from infersweep.config.document import UNSET
@@ -12,6 +11,7 @@ from infersweep.config.passthrough import as_text
 from infersweep.disk import write_atomically
 from infersweep.errors import UsageError
 from infersweep.measure.kinds.search import INVALID_PROBE
+from infersweep.measure.provenance import now
 from infersweep.pipeline.options import RunOptions
 from infersweep.plan.targets import Target
 from infersweep.store.locks import WORK_FOLDER
@@ -36,8 +36,7 @@ class Redo:
 
     def begin(self) -> None:
         if self.which and not self.since:
-            now = datetime.now(UTC).isoformat(timespec="milliseconds")
-            write_atomically(self.file, json.dumps([self.asked, now]))
+            write_atomically(self.file, json.dumps([self.asked, now()]))
 
     def end(self) -> None:
         if self.which:

@@ -6,6 +6,7 @@ from infersweep.audit.limits import Limits
 from infersweep.config.experiment import PointSettings
 from infersweep.config.limits import check_limits
 from infersweep.config.runtime import HOST, Runtime
+from infersweep.engines import ENGINES
 from infersweep.launch.endpoint import Endpoint, OfflineEngine
 from infersweep.launch.process import Process
 from infersweep.load.client import LoadJob, Lookout, Measurement
@@ -138,7 +139,7 @@ def _forget_prompts(target: Target, launch: LaunchRun, tries: Tries) -> None:
     server = launch.running
     if server and server.endpoint.reset_cache():
         return
-    if target.settings.server.engine == "external":
+    if not ENGINES[target.settings.server.engine].starts_server:
         tries.draw_other_prompts()
     else:
         launch.close()
