@@ -100,12 +100,10 @@ class Samples:
         return self._columns[name]
 
     @classmethod
-    def read(
-        cls, folder: Path, gaps: bool = False, columns: list[str] = _TIMED
-    ) -> "Samples | None":
+    def read(cls, folder: Path, columns: list[str] = _TIMED) -> "Samples | None":
         """None for a point whose samples are absent, can't be read, or hold no times."""
         try:
-            table = read_samples(folder, None if gaps else columns)
+            table = read_samples(folder, columns)
         except (pa.ArrowException, OSError):
             return None
         return rows if table is not None and (rows := cls(table)).has_times else None

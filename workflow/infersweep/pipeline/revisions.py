@@ -29,8 +29,8 @@ def files_in_conflict(root: Path) -> list[str]:
     return [name for name in names.decode(errors="surrogateescape").split("\0") if name]
 
 
-def lay_out(root: Path, revision: str, tracked: str, into: Path) -> bool:
-    """Makes `into` the folder `tracked` as a revision has it. Returns whether it has one."""
+def lay_out(root: Path, revision: str, tracked: str, into: Path) -> None:
+    """Makes `into` the folder `tracked` as a revision has it."""
     into.mkdir()
     outs = (out for stage in _stages(root, revision).values() for out in stage.get("outs", []))
     if digest := next((out.get("md5") for out in outs if out["path"] == tracked), None):
@@ -39,12 +39,9 @@ def lay_out(root: Path, revision: str, tracked: str, into: Path) -> bool:
                 raise UsageError(f"{LOCK} records {relative}, which lies outside {tracked}")
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(cached)
-        return True
-    if revision[0] != ":" and (packed := git(root, "archive", f"{revision}:./{tracked}")):
+    elif revision[0] != ":" and (packed := git(root, "archive", f"{revision}:./{tracked}")):
         with tarfile.open(fileobj=io.BytesIO(packed)) as archive:  # git itself tracks them
             archive.extractall(into, filter="data")
-        return True
-    return False
 
 
 def _cached_files(root: Path, digest: str) -> dict[str, Path]:

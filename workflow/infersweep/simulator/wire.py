@@ -11,7 +11,6 @@ from typing import Any
 
 @dataclass(frozen=True)
 class HttpExchange:
-    method: str
     path: str
     body: bytes
     writer: asyncio.StreamWriter
@@ -50,8 +49,8 @@ async def listen(host: str, port: int, handle: Callable[[HttpExchange], Awaitabl
                 first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().split("\r\n")
                 headers = dict(line.lower().partition(":")[::2] for line in lines)
                 body = await reader.readexactly(int(headers.get("content-length", 0)))
-                method, path, _ = first.split()
-                await handle(HttpExchange(method, path.partition("?")[0], body, writer))
+                _, path, _ = first.split()
+                await handle(HttpExchange(path.partition("?")[0], body, writer))
                 keep_alive = "close" not in headers.get("connection", "")
         writer.close()
 
