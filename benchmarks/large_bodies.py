@@ -48,7 +48,7 @@ def load_for(work, folder, streams):
 
 def payloads(load):
     conversations = Workload(load, "words").measured()
-    feed, is_last = Feed(conversations, load, Endpoint("", "model"), lambda *_: b""), False
+    feed, is_last = Feed(conversations, load, Endpoint("", "model")), False
     while not is_last:
         batch, is_last = feed.take()
         yield from batch

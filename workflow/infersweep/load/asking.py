@@ -5,11 +5,10 @@ import json
 from contextlib import suppress
 
 from infersweep.config.load import Load
-from infersweep.config.passthrough import as_plain
 from infersweep.errors import MeasurementError, SettingError
 from infersweep.launch.endpoint import Endpoint, advice_on, ask
 from infersweep.load.apis import APIS
-from infersweep.load.apis.probes import headers_of
+from infersweep.load.apis.probes import fields_of, headers_of
 from infersweep.load.apis.reply import Reply
 from infersweep.load.conversation import Conversation, Turn
 from infersweep.load.workloads.tokenizer import COMMON_WORDS, ServerCounts
@@ -21,9 +20,7 @@ _WORD_FOR_TOKEN = 0.015  # a mean this close to 1 is within what the audit allow
 
 def reply_to(prompt: str, output_tokens: int, load: Load, endpoint: Endpoint) -> Reply:
     """Asks as the load would. Raises MeasurementError if the server can't be reached."""
-    api = APIS[load.endpoint]
-    fields = api.shared_fields(load, endpoint) | as_plain(load.extra_body)
-    shared = {key: item for key, item in fields.items() if item is not None}
+    api, shared = APIS[load.endpoint], fields_of(load, endpoint)
     body = api.body(Conversation([Turn(prompt, None, output_tokens)], b""), shared)
     headers = endpoint.headers(headers_of(load, endpoint.key))
     try:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from infersweep.config.headers import headers_to_send
 from infersweep.config.load import Load
 from infersweep.config.passthrough import as_plain
+from infersweep.launch.endpoint import Endpoint
 from infersweep.load.apis import APIS
 from infersweep.load.apis.api import Api, Body
 
@@ -14,6 +15,12 @@ _REASONING_ROOM = 16  # some servers refuse a reasoning model a lower `max_compl
 def headers_of(load: Load, api_key: str | None, api: Api | None = None) -> dict[str, str]:
     """Those that the API and the load add to an endpoint's. Raises SettingError."""
     return (api or APIS[load.endpoint]).headers(api_key) | headers_to_send(load.headers)
+
+
+def fields_of(load: Load, endpoint: Endpoint) -> Body:
+    """What all of the load's bodies hold. A null in `load.extra_body` removes a field."""
+    fields = APIS[load.endpoint].shared_fields(load, endpoint) | as_plain(load.extra_body)
+    return {key: item for key, item in fields.items() if item is not None}
 
 
 @dataclass

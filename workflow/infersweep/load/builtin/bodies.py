@@ -1,40 +1,39 @@
 """Writes the conversations of one class as payloads, which a worker has only to send."""
 
 import json as lenient_json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 from msgspec import json
 
 from infersweep.config.load import Load
 from infersweep.config.passthrough import as_plain
-from infersweep.launch.endpoint import Endpoint
+from infersweep.launch.endpoint import Endpoint, request_target
 from infersweep.load.apis import APIS
 from infersweep.load.apis.api import Body
+from infersweep.load.apis.probes import fields_of, headers_of
 from infersweep.load.builtin.messages import LaterTurn, Payload
 from infersweep.load.conversation import Conversation, Span, Turn
 from infersweep.load.reply_checks import ReplyChecks
 from infersweep.load.workloads.whole import tag_body
 
-HeadOf = Callable[[Load, Endpoint], bytes]
 _PLACE = "@the-prompt@"
 _MESSAGE = b'{"role":'
 
 
 class BodyWriter:
-    def __init__(self, load: Load, endpoint: Endpoint, head_of: HeadOf, checks: ReplyChecks):
+    def __init__(self, load: Load, endpoint: Endpoint, checks: ReplyChecks):
         self._load, self._endpoint, self._checks = load, endpoint, checks
         self._api = APIS[load.endpoint]
         self._extra = as_plain(load.extra_body)
-        self.shared_fields = _present(self._api.shared_fields(load, endpoint) | self._extra)
-        self._expected = checks.expectation(self.shared_fields)
+        self.shared_fields = self._shared = fields_of(load, endpoint)
+        self._expected = checks.expectation(self._shared)
         loads = {
             name: load.model_copy(update={"endpoint": name})
             for name in (APIS if load.whole_requests else [load.endpoint])
         }
-        self._heads = {name: head_of(each, endpoint) for name, each in loads.items()}
+        self._heads = {name: _request_head(each, endpoint) for name, each in loads.items()}
         self._loads = loads
-        self._shared = self.shared_fields
         if load.whole_requests:
             self.shared_fields = _present({"model": load.model} | self._extra)
 
@@ -149,3 +148,11 @@ def _step(payload: Payload, turn: Turn, spans: list[Span]) -> LaterTurn:
 
 def _present(fields: Body) -> Body:
     return {key: item for key, item in fields.items() if item is not None}
+
+
+def _request_head(load: Load, endpoint: Endpoint) -> bytes:
+    """Up to the value of Content-Length."""
+    lines = [f"POST {request_target(endpoint.address(APIS[load.endpoint].path))} HTTP/1.1"]
+    headers = endpoint.headers(headers_of(load, endpoint.key))
+    lines += [f"{name}: {value}" for name, value in headers.items()]
+    return "\r\n".join([*lines, "Content-Length: "]).encode()

@@ -7,7 +7,7 @@ from infersweep.config.load import Load
 from infersweep.launch.endpoint import Endpoint
 from infersweep.launch.process import Checkpoint
 from infersweep.load.apis.api import Body
-from infersweep.load.builtin.bodies import BodyWriter, HeadOf
+from infersweep.load.builtin.bodies import BodyWriter
 from infersweep.load.builtin.messages import Payload, SampleRow
 from infersweep.load.conversation import Conversation
 from infersweep.load.reply_checks import ReplyChecks
@@ -20,11 +20,11 @@ _BATCH_BYTES = 1 << 17  # a worker takes one in without a noticeable pause
 
 class Feed:
     def __init__(
-        self, conversations: Iterator[Conversation], load: Load, endpoint: Endpoint, head_of: HeadOf
+        self, conversations: Iterator[Conversation], load: Load, endpoint: Endpoint
     ) -> None:
         self._conversations, self._checks = conversations, ReplyChecks()
         self._writers = {
-            name: BodyWriter(part, endpoint, head_of, self._checks)
+            name: BodyWriter(part, endpoint, self._checks)
             for name, part in (load.classes or {"": load}).items()
         }
         self._batches: deque[list[Payload]] = deque()

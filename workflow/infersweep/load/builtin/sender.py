@@ -9,10 +9,9 @@ from msgspec.structs import replace
 from infersweep import __version__
 from infersweep.config.headers import header_secrets
 from infersweep.config.load import Load
-from infersweep.launch.endpoint import Endpoint, advice_on, request_target
+from infersweep.launch.endpoint import Endpoint, advice_on
 from infersweep.load.apis import APIS
 from infersweep.load.apis.api import Body
-from infersweep.load.apis.probes import headers_of
 from infersweep.load.builtin.addresses import find_addresses
 from infersweep.load.builtin.capacity import worker_count
 from infersweep.load.builtin.feed import Feed
@@ -40,7 +39,7 @@ class BuiltinSender(Sender):
         self._plan = _phase_plan(
             load, self.endpoint, load.concurrency, connections, load.duration_s
         )
-        self._feed = Feed(self.conversations(), load, self.endpoint, _request_head)
+        self._feed = Feed(self.conversations(), load, self.endpoint)
         self._feed.stock_up(connections, is_endless(load), job.checkpoint)
         self.fingerprints = self._feed.fingerprints
 
@@ -80,7 +79,7 @@ def send_untimed(
 ) -> list[float | None]:
     """Does `Sender.send_untimed` for any client."""
     feed, streams = (
-        Feed(conversations, job.load, endpoint, _request_head),
+        Feed(conversations, job.load, endpoint),
         job.load.concurrency or _UNTIMED_STREAMS,
     )
     feed.stock_up(streams, False, job.checkpoint)
@@ -134,11 +133,3 @@ def _phase_plan(
         connections=connections,
         duration_s=duration_s,
     )
-
-
-def _request_head(load: Load, endpoint: Endpoint) -> bytes:
-    """Up to the value of Content-Length."""
-    lines = [f"POST {request_target(endpoint.address(APIS[load.endpoint].path))} HTTP/1.1"]
-    headers = endpoint.headers(headers_of(load, endpoint.key))
-    lines += [f"{name}: {value}" for name, value in headers.items()]
-    return "\r\n".join([*lines, "Content-Length: "]).encode()
