@@ -1,9 +1,10 @@
-"""Atomic writes, the cache folder and content digests."""
+"""Atomic writes, lock files, the cache folder and content digests."""
 
+import fcntl
 import hashlib
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -83,3 +84,15 @@ def _sha256(path: Path, size: int, version: tuple[int, int, int]) -> str:
     with suppress(OSError):  # a read-only cache costs time, nothing else
         write_atomically(remembered, digest, durable=False)
     return digest
+
+
+@contextmanager
+def locked(file: Path, on_wait: Callable[[], object] = lambda: None) -> Iterator[int]:
+    """Waits until no other process holds this lock file, and gives its descriptor."""
+    with file.open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            on_wait()
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield lock.fileno()

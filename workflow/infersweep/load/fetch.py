@@ -1,6 +1,5 @@
 """Downloads a named dataset: once, resumably, and only ever the bytes that its digest names."""
 
-import fcntl
 import os
 import re
 import shutil
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from rich.console import Console
 
 from infersweep.config.datasets import Dataset
-from infersweep.disk import file_sha256
+from infersweep.disk import file_sha256, locked
 from infersweep.errors import UsageError
 
 if TYPE_CHECKING:
@@ -55,12 +54,8 @@ def fetch(dataset: Dataset, console: Console | None = None) -> None:
 @contextmanager
 def _locked(dataset: Dataset, console: Console) -> Iterator[None]:
     path = _beside(dataset, "lock")
-    with path.open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            _say(console, f"Waiting for another run, which is fetching {dataset.name}")
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    waiting = f"Waiting for another run, which is fetching {dataset.name}"
+    with locked(path, lambda: _say(console, waiting)):
         yield
         # Once the dataset is there, whoever locks this file or a new one has nothing to write.
         path.unlink(missing_ok=True)

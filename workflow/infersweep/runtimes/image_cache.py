@@ -1,6 +1,5 @@
 """Images from a registry, kept as files so that no job holds GPUs while one is fetched."""
 
-import fcntl
 import hashlib
 import platform
 import shutil
@@ -8,7 +7,7 @@ import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from infersweep.disk import cache_folder
+from infersweep.disk import cache_folder, locked
 from infersweep.errors import MeasurementError
 from infersweep.runtimes.runner import Say
 from infersweep.runtimes.session import tail
@@ -42,8 +41,7 @@ def _fetch(image: str, file: Path, command: Callable[[Path], Sequence[str]], say
     if not shutil.which(argv[0]):
         raise MeasurementError("pull_failed", f"Can't fetch {image}: `{argv[0]}` is not on PATH.")
     file.parent.mkdir(parents=True, exist_ok=True)
-    with file.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(file.with_suffix(".lock")):
         if file.exists():
             return
         say(f"Fetching {image} to {file}")

@@ -1,6 +1,5 @@
 """Builds an environment from a pin file, once for each content and Python version."""
 
-import fcntl
 import hashlib
 import importlib.util
 import math
@@ -8,13 +7,12 @@ import platform
 import re
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from infersweep.config.paths import File
 from infersweep.config.runtime import HOST
-from infersweep.disk import cache_folder, write_atomically
+from infersweep.disk import cache_folder, locked, write_atomically
 from infersweep.errors import MeasurementError
 from infersweep.launch.process import Process
 from infersweep.launch.saved_text import plain_text
@@ -57,16 +55,9 @@ def build(pins: File, say: Say) -> None:
         raise _failure(pins, f"{error}. INFERSWEEP_CACHE names the folder to build in.") from error
 
 
-@contextmanager
-def _locked(folder: Path, say: Say) -> Iterator[int]:
+def _locked(folder: Path, say: Say) -> AbstractContextManager[int]:
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with Path(f"{folder}.lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            say(f"Waiting for another run to build {folder}")
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        yield lock.fileno()
+    return locked(Path(f"{folder}.lock"), lambda: say(f"Waiting for another run to build {folder}"))
 
 
 def _read(pins: File) -> str:
