@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -42,7 +43,7 @@ class Block:
         """All of a block's targets agree on `hardware`, `cluster`, `slurm` and `ray`."""
         return self.launches[0][0].settings
 
-    @property
+    @cached_property
     def needs(self) -> Needs:
         """Enough for its largest server."""
         each = [needs_of(launch[0].settings) for launch in self.launches]

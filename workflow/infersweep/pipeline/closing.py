@@ -13,7 +13,7 @@ from infersweep.pipeline.tuning import write_tuning
 from infersweep.plan.identity import digest
 from infersweep.plan.targets import BENCH, Experiment
 from infersweep.store.judgements import audit_version
-from infersweep.store.listing import LISTING_FILE, listing_of
+from infersweep.store.listing import LISTING_FILE
 from infersweep.store.locks import WORK_FOLDER
 from infersweep.store.results import Results
 from infersweep.store.staleness import stale_warnings
@@ -40,7 +40,7 @@ def write_reports(
 
     if experiment:
         write_tuning(results)
-    listed = experiment and (results.listing if results.tuning else listing_of(experiment))
+    listed = experiment and results.listing
     listing = listed.model_dump_json(exclude_none=True, by_alias=True) if listed else ""
     report = results.folder.path / "report.html"
     stamp_file = results.folder.path.parent / WORK_FOLDER / "rendered" / results.name

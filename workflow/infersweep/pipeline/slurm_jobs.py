@@ -14,6 +14,7 @@ from infersweep.measure.timeline import HOLDING, Timeline
 from infersweep.plan.targets import Target
 from infersweep.schedulers import sbatch
 from infersweep.schedulers.slurm_commands import ENDED, job_states
+from infersweep.store.folder import ExperimentFolder
 
 _ASK_EVERY_S = 10.0
 _ASK_SOON_S = 0.9  # for a little while after a job has said that it ends
@@ -170,9 +171,9 @@ def _is_ending(job: BlockJob, now: float) -> bool:
 
 def _has_arrived(job: BlockJob, timeline: Timeline) -> bool:
     """A network file system may show another machine's files late."""
-    outcomes = Outcomes(job.spec, job.events)
+    folder = ExperimentFolder(job.spec.results / job.spec.block.experiment)
     return timeline.phase == "over" and all(
-        outcomes.folder.result(target.name, target.category).exists()
+        folder.result(target.name, target.category).exists()
         for target in job.spec.block.targets
         if timeline.outcomes.get(target.name, {}).get("kind") == "measured"
     )

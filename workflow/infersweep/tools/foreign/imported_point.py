@@ -36,7 +36,13 @@ def _canonical(value: Any) -> Any:
 
 
 def point_of(
-    tool: Tool, run: ToolRun, given: dict[str, Any], file: Path, experiment: str, variant: str
+    tool: Tool,
+    run: ToolRun,
+    identity: dict[str, Any],
+    given: dict[str, Any],
+    file: Path,
+    experiment: str,
+    variant: str,
 ) -> PointRecord:
     """As a first repeat."""
     run.settings["load.client"] = tool.key
@@ -46,7 +52,6 @@ def point_of(
     settings = nested_settings(run.settings | given)
     tool.complete(run, settings["load"])
     _judge_errors(run, settings["load"])
-    identity = identity_of_run(tool, run)
     return PointRecord(
         id=digest(identity),
         experiment=experiment,

@@ -72,11 +72,12 @@ class Importer:
 
     def _store(self, place: str, tool: Tool, run: ToolRun, file: Path) -> Outcome:
         """A run that is there already changes only by `--set`, `--variant` or a better reading."""
-        name = f"{slug(tool.name).lower()}-{digest(identity_of_run(tool, run))}"
+        identity = identity_of_run(tool, run)
+        name = f"{slug(tool.name).lower()}-{digest(identity)}"
         old = self.stored.pop(name, None)
         given = (old.workload.get("given_settings", {}) if old else {}) | self.given
         variant = self.variant or (old.variant if old else DEFAULT_VARIANT)
-        record = point_of(tool, run, given, file, self.folder.path.name, variant)
+        record = point_of(tool, run, identity, given, file, self.folder.path.name, variant)
         if old and _reading(old) == _reading(record):
             self.stored[name] = old
             return Outcome(place, "present", old, name=name)
