@@ -183,3 +183,9 @@ def test_without_a_tokenizer_a_datasets_lengths_are_not_guessed(send, shared_cli
     assert row["asked_input_tokens"] is None
     assert row["input_tokens"] == len(server.bodies[-1]["prompt"]) + 1
     assert "prompt_length" not in got.found
+
+
+def test_a_keys_line_end_reaches_neither_an_observer_nor_an_outside_client(monkeypatch):
+    monkeypatch.setenv("MY_KEY", "dummy-key\n")
+    point = settings(server=external(), load={"api_key_env": "MY_KEY"})
+    assert endpoint_at(point.server, point.load).api_key == "dummy-key"

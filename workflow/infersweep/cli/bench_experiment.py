@@ -64,7 +64,7 @@ class BenchExperiment:
         try:
             found = discover(endpoint, load, given)
         except UsageError as error:
-            keys = {"api_key": [endpoint.key, *header_secrets(load.headers)]}
+            keys = {"api_key": [endpoint.api_key, *header_secrets(load.headers)]}
             problem = scrub(redact(str(error)), known_secrets(keys, self._request.sets))
             if not may_fail:
                 raise UsageError(problem) from None

@@ -38,10 +38,9 @@ class Endpoint:
     api_path: str = "/v1"
     query: str = field(default="", repr=False)
 
-    @property
-    def key(self) -> str | None:
-        """A key that was read from a file often has a line end."""
-        return self.api_key and "".join(self.api_key.split())
+    def __post_init__(self) -> None:
+        # A key that was read from a file often has a line end.
+        object.__setattr__(self, "api_key", self.api_key and "".join(self.api_key.split()))
 
     def address(self, path: str) -> str:
         """Of one of the APIs."""
@@ -56,8 +55,8 @@ class Endpoint:
             "Content-Type": "application/json",
             "Accept-Encoding": "identity",  # a compressor holds tokens back
         }
-        if self.key:
-            fields["Authorization"] = f"Bearer {self.key}"
+        if self.api_key:
+            fields["Authorization"] = f"Bearer {self.api_key}"
         elif url.username:
             login = unquote(f"{url.username}:{url.password or ''}")
             fields["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"

@@ -91,7 +91,10 @@ class Readiness:
         """Any one will do: some servers have only one. If none works, the first one's reply."""
         refusals = []
         for api in self.apis:
-            url, headers = endpoint.address(api.path), endpoint.headers(api.headers(endpoint.key))
+            url, headers = (
+                endpoint.address(api.path),
+                endpoint.headers(api.headers(endpoint.api_key)),
+            )
             began = time.monotonic()
             status, text = ask(url, api.probe_body(endpoint.model), headers, self.timeout_s)
             if _is_answer(api, status, text):

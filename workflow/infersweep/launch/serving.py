@@ -40,7 +40,7 @@ class RunningServer:
         """Returns once a request for one token has had any reply."""
         api, endpoint = self.probed_api, self.endpoint
         assert api
-        headers = endpoint.headers(api.headers(endpoint.key))
+        headers = endpoint.headers(api.headers(endpoint.api_key))
         ask(endpoint.address(api.path), api.probe_body(endpoint.model), headers, timeout_s)
 
     def still_works(self) -> bool:

@@ -22,7 +22,7 @@ def reply_to(prompt: str, output_tokens: int, load: Load, endpoint: Endpoint) ->
     """Asks as the load would. Raises MeasurementError if the server can't be reached."""
     api, shared = APIS[load.endpoint], fields_of(load, endpoint)
     body = api.body(Conversation([Turn(prompt, None, output_tokens)], b""), shared)
-    headers = endpoint.headers(headers_of(load, endpoint.key))
+    headers = endpoint.headers(headers_of(load, endpoint.api_key))
     try:
         status, text = ask(endpoint.address(api.path), body, headers, load.request_timeout_s)
     except (OSError, http.client.HTTPException) as error:
@@ -78,7 +78,7 @@ def _counted_in_reply(text: str, load: Load, endpoint: Endpoint) -> int:
 def _counted_by_route(text: str, load: Load, endpoint: Endpoint) -> int:
     """vLLM and SGLang read `prompt`, and llama.cpp `content`."""
     body = {"model": load.model or endpoint.model, "prompt": text, "content": text}
-    headers = endpoint.headers(headers_of(load, endpoint.key))
+    headers = endpoint.headers(headers_of(load, endpoint.api_key))
     with suppress(OSError, http.client.HTTPException, ValueError, LookupError, TypeError):
         status, page = ask(f"{endpoint.url}/tokenize", body, headers, load.request_timeout_s)
         return len(json.loads(page)["tokens"]) if status == 200 else 0

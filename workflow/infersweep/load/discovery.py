@@ -65,7 +65,7 @@ def discover(endpoint: Endpoint, load: Load, given: Collection[str]) -> Discover
 def _with_model(places: list[Endpoint], load: Load, found: Discovery) -> Endpoint:
     refusals = []
     for place in places:
-        address, headers = place.address("/models"), place.headers(headers_of(load, place.key))
+        address, headers = place.address("/models"), place.headers(headers_of(load, place.api_key))
         try:
             status, text = ask(address, None, headers, _LIST_TIMEOUT_S)
         except (OSError, http.client.HTTPException) as error:

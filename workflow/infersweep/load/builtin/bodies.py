@@ -153,6 +153,6 @@ def _present(fields: Body) -> Body:
 def _request_head(load: Load, endpoint: Endpoint) -> bytes:
     """Up to the value of Content-Length."""
     lines = [f"POST {request_target(endpoint.address(APIS[load.endpoint].path))} HTTP/1.1"]
-    headers = endpoint.headers(headers_of(load, endpoint.key))
+    headers = endpoint.headers(headers_of(load, endpoint.api_key))
     lines += [f"{name}: {value}" for name, value in headers.items()]
     return "\r\n".join([*lines, "Content-Length: "]).encode()

@@ -65,7 +65,7 @@ class BuiltinSender(Sender):
         }
         secrets = {
             *job.secrets,
-            *filter(None, [self.endpoint.key]),
+            *filter(None, [self.endpoint.api_key]),
             *(secret for part in job.load.parts for secret in header_secrets(part.headers)),
         }
         self._feed.complete(records)
