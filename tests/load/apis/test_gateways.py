@@ -189,3 +189,9 @@ def test_a_keys_line_end_reaches_neither_an_observer_nor_an_outside_client(monke
     monkeypatch.setenv("MY_KEY", "dummy-key\n")
     point = settings(server=external(), load={"api_key_env": "MY_KEY"})
     assert endpoint_at(point.server, point.load).api_key == "dummy-key"
+
+
+@pytest.mark.parametrize("query", ["code=dummy1234", "code=dummy1234%3D%3D", "a=1&auth=dummy+1234"])
+def test_a_key_in_the_query_is_refused_however_it_is_escaped(query):
+    with pytest.raises(SettingError, match="would be written down"):
+        check_server(settings(server=external(f"http://127.0.0.1:1/v1?{query}")))

@@ -1,6 +1,6 @@
 """A server that is already running."""
 
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from infersweep.config.cluster import Cluster
 from infersweep.config.experiment import PointSettings
@@ -75,8 +75,9 @@ def check_url(url: str) -> None:
             "end the address at or before /v1; `load.endpoint` picks the API, and "
             "`server.api_path` names a path other than /v1",
         )
-    for name, value in parse_qsl(parts.query):
-        if name.lower() in _KEY_NAMES and value in redact(url):
+    # The value is looked for as it is written, with its escapes.
+    for name, _, value in (pair.partition("=") for pair in parts.query.split("&")):
+        if unquote(name).lower() in _KEY_NAMES and value and value in redact(url):
             raise SettingError(
                 "server.url",
                 f"`{name}` in the query would be written down; send the key as a header, through "
