@@ -195,3 +195,19 @@ def test_a_keys_line_end_reaches_neither_an_observer_nor_an_outside_client(monke
 def test_a_key_in_the_query_is_refused_however_it_is_escaped(query):
     with pytest.raises(SettingError, match="would be written down"):
         check_server(settings(server=external(f"http://127.0.0.1:1/v1?{query}")))
+
+
+def test_each_class_of_a_mix_is_sized_by_the_servers_count_for_it(send):
+    def answer(call):
+        per_word = {"one": 1, "three": 3}[call.body["model"]]
+        counts = usage(per_word * len(call.body["prompt"].split()), call.body["max_tokens"])
+        return call.stream(*[token()] * call.body["max_tokens"], counts, DONE)
+
+    def words_sent(job, **own):
+        mix = {name: {"model": name, **own} for name in ("one", "three")}
+        with mock_server(answer) as server:
+            send(server, job, mix=mix, input_tokens=90, requests=2)
+        return {body["model"]: len(body["prompt"].split()) for body in server.bodies[-2:]}
+
+    assert words_sent({"tokenizer": "server"}) == {"one": 90, "three": 30}
+    assert words_sent({}, tokenizer="server") == {"one": 90, "three": 30}

@@ -42,6 +42,8 @@ class LoadJob:
     checkpoint: Checkpoint = lambda: None
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
     lookout: Lookout | None = None
+    # For the classes of a mix that go by the server's counts, each with its own.
+    class_tokenizers: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass

@@ -42,7 +42,9 @@ class Sender(ABC):
         assert isinstance(job.target, Endpoint)
         self.job, self.endpoint = job, job.target
         token_ids = token_ids and self.endpoint.dialect.takes_token_ids
-        self.workload = Workload(job.load, job.tokenizer, job.repeat, token_ids)
+        self.workload = Workload(
+            job.load, job.tokenizer, job.repeat, token_ids, job.class_tokenizers
+        )
         self.fingerprints: list[bytes] = []  # of the measured prompts that are drawn so far
 
     def after_warmup(self, token_s: float | None) -> None:  # noqa: B027

@@ -97,16 +97,26 @@ class BuiltinClient(Client):
             raise
 
     def _with_counts(self, job: LoadJob) -> LoadJob:
-        """Where the server stands in for a tokenizer, asks once how it counts."""
-        if job.tokenizer != SERVER:
-            return job
+        """Where the server stands in for a tokenizer, asks how it counts."""
+        from infersweep.load.workloads.workload import class_tokenizer
+
+        of_classes = {
+            name: self._counts_for(part, job)
+            for name, part in job.load.classes.items()
+            if class_tokenizer(part, job.load, job.tokenizer) == SERVER
+        }
+        if job.tokenizer == SERVER and not job.load.mix:
+            return replace(job, tokenizer=self._counts_for(job.load, job))
+        return replace(job, class_tokenizers=of_classes)
+
+    def _counts_for(self, load: Load, job: LoadJob) -> str:
+        """Asked once for each model and API."""
         from infersweep.load.asking import server_counts
 
         assert isinstance(job.target, Endpoint)
-        load = job.load.parts[0]
         if (key := (load.model, load.endpoint)) not in self._counts:
             self._counts[key] = server_counts(load, job.target).source
-        return replace(job, tokenizer=self._counts[key])
+        return self._counts[key]
 
     def close(self) -> None:
         if self._group:

@@ -1,7 +1,7 @@
 """A load's requests, which depend on its settings, its seed and the repeat, never on a server."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import takewhile
 
 import numpy as np
@@ -16,19 +16,31 @@ from infersweep.load.workloads.tokenizer import Tokenizer, name_of
 from infersweep.model.settings import WorkloadFacts
 
 
+def class_tokenizer(part: Load, load: Load, tokenizer: str) -> str:
+    """A class's own, or else `tokenizer`, which is the load's."""
+    chosen = part.tokenizer
+    return tokenizer if not chosen or chosen == load.tokenizer else name_of(chosen)
+
+
 class Workload:
     """Making one gets the tokenizer and prepares the dataset, or raises SettingError.
 
     With `token_ids`, random and traced prompts for single-turn completions come as ids.
     """
 
-    def __init__(self, load: Load, tokenizer: str, repeat: int = 1, token_ids: bool = False):
+    def __init__(
+        self,
+        load: Load,
+        tokenizer: str,
+        repeat: int = 1,
+        token_ids: bool = False,
+        class_tokenizers: Mapping[str, str] | None = None,
+    ):
         self._load, self._repeat = load, repeat
         key, shape = point_key(load, repeat), (load.seed, repeat)
         self._classes: dict[str, Source] = {}
         for name, part in load.classes.items():
-            chosen = part.tokenizer
-            own = tokenizer if not chosen or chosen == load.tokenizer else name_of(chosen)
+            own = (class_tokenizers or {}).get(name) or class_tokenizer(part, load, tokenizer)
             with in_class(name):
                 self._classes[name] = Source(part, own, f"{key} {name}", (*shape, name), token_ids)
         self._plain = None if load.mix else Source(load, tokenizer, key, shape, token_ids)
