@@ -211,3 +211,14 @@ def test_each_class_of_a_mix_is_sized_by_the_servers_count_for_it(send):
 
     assert words_sent({"tokenizer": "server"}) == {"one": 90, "three": 30}
     assert words_sent({}, tokenizer="server") == {"one": 90, "three": 30}
+
+
+def test_advice_names_the_address_that_a_logged_request_went_to(send, tmp_path):
+    row = {"messages": [{"role": "user", "content": "Describe a harbour."}], "max_tokens": 2}
+    file = jsonl(tmp_path / "log.jsonl", [row])
+    refusal = b"HTTP/1.1 404 X\r\nContent-Length: 0\r\n\r\n"
+    with (
+        mock_server(lambda call: call.connection.sendall(refusal)) as server,
+        pytest.raises(MeasurementError, match="/v1/chat/completions was asked"),
+    ):
+        send(server, dataset=file, whole_requests=True, requests=1)

@@ -77,6 +77,7 @@ class SampleRow(Struct, array_like=True, gc=False):
     class_name: str | None = None
     reply_check: str | None = None
     said: tuple[str, list[tuple[str, str]]] | None = None  # no column: its answer and its calls
+    failed_api: str | None = None  # no column: where it was sent, if it failed
     text_tokens: int | None = None
     first_chunk_tokens: int | None = None
 

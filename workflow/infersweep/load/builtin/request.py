@@ -67,6 +67,8 @@ class Request:
             client_lag_ms=None if self.lag_s is None else self.lag_s * 1e3,
             reasoning_tokens=_storable(hidden.reasoning_tokens) if hidden else None,
         )
+        if kind:
+            record.failed_api = payload.api
         if self.uploaded:
             record.upload_ms = (self.uploaded - self.sent) * 1e3
         record.cacheable_tokens = _storable(payload.cacheable_tokens)

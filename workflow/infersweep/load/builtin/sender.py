@@ -69,7 +69,7 @@ class BuiltinSender(Sender):
             *(secret for part in job.load.parts for secret in header_secrets(part.headers)),
         }
         self._feed.complete(records)
-        _add_advice(records, job.load, self.endpoint)
+        _add_advice(records, self.endpoint)
         samples = as_table(records, self.workload.tokenizer_of, secrets)
         return SentLoad(samples, begun, facts | workers_facts(reports), __version__)
 
@@ -102,14 +102,13 @@ def _without_length(fields: Body) -> Body:
     }
 
 
-def _add_advice(records: list[SampleRow], load: Load, endpoint: Endpoint) -> None:
+def _add_advice(records: list[SampleRow], endpoint: Endpoint) -> None:
     """A refusal with words of its own needs none, unless the address is at fault."""
-    parts = load.classes or {"": load}
     for record in records:
-        if not (record.error and record.error.startswith("http_")):
+        if not (record.failed_api and record.error and record.error.startswith("http_")):
             continue
         status, said = int(record.error.removeprefix("http_")), record.error_message or ""
-        address = endpoint.address(APIS[parts[record.class_name or ""].endpoint].path)
+        address = endpoint.address(APIS[record.failed_api].path)
         if (not said or status < 400 or status in (404, 405)) and (
             advice := advice_on(status, address)
         ):
