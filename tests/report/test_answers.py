@@ -282,3 +282,10 @@ def test_an_external_servers_old_figure_comes_with_its_date(tmp_path, run, is_ol
     print_age(made, run, console)
     output = console.file.getvalue()
     assert ("2026-03-04 05:06 UTC" in output and "--redo all" in output) == is_old
+
+
+def test_a_classs_steady_figure_stands_in_for_its_missing_whole_one(tmp_path):
+    judgement = Judgement(True, [], {"mix.chat.steady.output_tokens_per_s": 440})
+    points = [point(entry={"judgement": judgement})]
+    made = results(tmp_path, points, compare={"metric": "mix.chat.output_tokens_per_s"})
+    assert "is 440" in answer_of(Study(made)).sentence

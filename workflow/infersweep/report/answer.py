@@ -154,8 +154,8 @@ def _best_figure(study: Study) -> tuple[str, list[str]]:
     metric = study.metric
     if claim := _best(study, metric):
         return claim
-    steady = METRICS.get(steady_name(metric.name))
-    sentence, details = (steady and _best(study, steady)) or ("", [])
+    steady = steady_name(metric.name)
+    sentence, details = (steady in METRICS and _best(study, METRICS[steady])) or ("", [])
     return f"{_why_no_figure(study)} {sentence}".strip(), details
 
 
