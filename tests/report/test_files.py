@@ -8,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from infersweep.config.judging import Slo
+from infersweep.config.judging import Cost, Slo
 from infersweep.errors import UsageError
 from infersweep.model.measurement import Metrics, Requests
 from infersweep.model.observations import Observations
@@ -337,3 +337,12 @@ def test_several_experiments_share_one_page(tmp_path):
     page = render_together(many, tmp_path / "report.html").read_text()
     assert 'href="one/results.csv"' in page
     assert 'href="two%20%C3%A9/results.csv"' in page
+
+
+def test_a_points_page_follows_a_change_of_currency(tmp_path):
+    measured = point()
+    write_requests(tmp_path / "test" / "runs" / measured.name, [(50, 10)])
+    for currency in ("EUR", "CHF"):
+        entry = replace(measured, cost=Cost(gpu_hour=2, currency=currency))
+        render(made := results(tmp_path, [entry]))
+        assert currency in read(made, f"pages/{entry.name}.html")

@@ -31,6 +31,7 @@ def write_point_pages(study: Study, templates: Templates, links: Links) -> None:
         shown = (entry.variant, entry.repeat, entry.labels, entry.stale, entry.slo, entry.judgement)
         inputs = (
             shown,
+            entry.cost,
             point.values,
             point.record.model_dump_json(),
             links.of(entry),
