@@ -1,13 +1,16 @@
 """Ray as sites run it: a head without GPUs, nodes that come on demand, and other releases."""
 
+import asyncio
 import importlib.metadata
 import re
+from types import SimpleNamespace
 
 import pytest
 
 from infersweep.measure.blocks import blocks_of
 from infersweep.schedulers import SCHEDULERS
-from snakemake_executor_plugin_ray.api import RayApi
+from snakemake_executor_plugin_ray.api import RayApi, RayError, RayJob, RayNode
+from snakemake_executor_plugin_ray.executor import Executor
 from support.clusters import AutoscalingRay, running
 from support.experiments import experiment
 from support.needs import ROOT
@@ -72,3 +75,37 @@ def test_doctor_proves_a_ray_cluster(tmp_path, ray_cluster):
         *(("ok", subject) for subject in ("job", "shared folder", "locks", "runtime")),
         ("unknown", "GPUs"),  # this cluster's are only numbers
     ]
+
+
+def test_a_job_outlives_a_call_that_fails_just_after_its_nodes_came_up():
+    nodes = iter([[], None, [RayNode("a", 2)]])
+    states = {}
+
+    class Api:
+        def live_nodes(self):
+            if (found := next(nodes)) is None:
+                raise RayError("busy", 503)
+            return found
+
+        def submit(self, name, command, *rest):
+            states[name] = "RUNNING" if command == "measure" else "SUCCEEDED"
+
+        def job(self, name):
+            if name not in states:
+                raise RayError("no such job", 404)
+            return RayJob(name, states[name], "", {})
+
+    errors = []
+    executor = object.__new__(Executor)
+    executor.__post_init__()
+    executor.format_job_exec = lambda job: "measure"
+    executor.report_job_error = lambda info, msg: errors.append(msg)
+    job = SimpleNamespace(name="block", wildcards={}, resources={"ray_takes": "1x2"})
+    info = SimpleNamespace(job=job, aux={"api": Api()})
+
+    async def poll_twice():
+        return [each for _ in range(2) async for each in executor.check_active_jobs([info])]
+
+    executor._submit(info)
+    assert (asyncio.run(poll_twice()), errors) == ([info, info], [])
+    assert list(states.values()) == ["SUCCEEDED", "RUNNING"]

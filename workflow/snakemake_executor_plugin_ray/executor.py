@@ -62,24 +62,23 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
     def _submit(self, info: Any) -> None:
         """The job itself, or first one that waits until its nodes are up."""
         job, api = info.job, info.aux["api"]
-        name = info.external_jobid = f"snakemake-{job.name}-{uuid.uuid4().hex[:12]}"
+        name = f"snakemake-{job.name}-{uuid.uuid4().hex[:12]}"
         env = {key: os.environ[key] for key in _PASSED_ON if key in os.environ}
         env["INFERSWEEP_RAY_JOB"] = name
         wildcards, node = dict(job.wildcards.items()), None
-        info.aux["gathers"] = False
+        command, held = self.format_job_exec(job), job.resources.get("ray_gpus") or 0
         if takes := job.resources.get("ray_takes"):
             nodes, gpus = map(int, takes.split("x"))
             fitting = [node for node in api.live_nodes() if node.gpus >= gpus]
             if len(fitting) < nodes:
-                info.aux["gathers"] = True
                 command = shlex.join([sys.executable, "-c", _GATHER, str(nodes), str(gpus)])
-                info.aux["sent"] = True
-                api.submit(name, command, 0, env, wildcards | {GATHERS: takes})
-                return
-            node = fitting[0]
-        held = job.resources.get("ray_gpus") or 0
-        info.aux["sent"] = True
-        api.submit(name, self.format_job_exec(job), held, env, wildcards, node)
+                held, wildcards[GATHERS] = 0, takes
+            else:
+                node = fitting[0]
+        # Only now, so that after a call above has failed, the next check still finds the last job.
+        info.external_jobid = name
+        info.aux |= {"gathers": GATHERS in wildcards, "sent": True}
+        api.submit(name, command, held, env, wildcards, node)
 
     async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
         for info in active_jobs:
